@@ -1,0 +1,3 @@
+# The 789 elemental structures that matcalc ships, labelled by energy above each element's lowest.
+source: demo
+path: null

@@ -1,0 +1,3 @@
+# The official file, downloaded once.
+source: matbench
+path: null

@@ -1,0 +1,2 @@
+# history.csv is always written; this adds nothing to it.
+name: csv

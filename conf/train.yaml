@@ -1,0 +1,64 @@
+defaults:
+  - _self_
+  - data: matbench
+  - model: default
+  - trainer: default
+  - logger: csv
+  - experiment: null
+  - sweep: null
+  - launcher: null
+  - quiet_hydra
+
+run_dir: runs/default  # each fold writes to <run_dir>/fold_<k>
+fold: 0                # 0 to 4, or `all` to train on every row
+seed: 0
+test: true             # false leaves the test rows alone, for trials and sweeps
+validation_rows: 3000  # held out of the training rows; at most a tenth of them
+refit: false           # true trains on the validation rows too
+init_from: null        # a model file, a run folder or `shipped`; it sets `model` and `graph`
+symmetry: 0.01         # Å; atoms equivalent within this share a node in training. 0 turns it off
+
+graph:
+  neighbors: 20        # K
+  shell_width: 0.4     # w, Å
+  max_radius: 8.0      # Å
+
+schedule:
+  length: 100
+  unit: epochs         # steps, epochs or minutes
+  warmup_steps: 50
+
+optimizer:
+  lr: 0.003
+  weight_decay: 0.03
+  batch_nodes: 1024
+  full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
+
+springs:               # the terms that teach relaxation; see docs/model.md
+  enabled: true
+  batch_atoms: 256
+  max_atoms: 40        # the largest cell that is disturbed
+  elemental_share: 0.1 # the least share of single-element cells among them
+  stiffness: 3.0       # eV/Å², of a 2.5 Å bond
+  bulk: 2.0            # eV/atom, of the spring on the logarithm of the volume
+  rattle: 0.08         # Å
+  shear: 0.03
+  strain: 0.05         # of all three lattice vectors alike
+  energy_weight: 0.3
+  force_weight: 0.1
+  virial_weight: 0.1
+
+hydra:
+  help:
+    template: |
+      Train the network on one fold. The same command resumes a run that was stopped.
+
+      Examples:
+        eform train data=demo experiment=smoke run_dir=runs/try
+        eform train -m fold=0,1,2,3,4 run_dir=runs/a
+        eform train fold=0 data=file data.path=my.parquet experiment=cpu
+
+      Groups (group=option):
+      $APP_CONFIG_GROUPS
+      Settings (key=value):
+      $CONFIG

@@ -1,0 +1,1 @@
+"""The two evaluations and their reports."""

@@ -1,0 +1,1 @@
+"""Matbench scores, report and submission."""

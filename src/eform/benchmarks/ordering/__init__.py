@@ -1,0 +1,1 @@
+"""Does a potential rank the polymorphs of each element as DFT does?"""

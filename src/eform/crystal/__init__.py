@@ -1,0 +1,1 @@
+"""Crystals, their files, their neighbours and their graphs."""

@@ -1,0 +1,1 @@
+"""Structure files, as people really save them."""

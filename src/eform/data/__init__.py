@@ -1,0 +1,1 @@
+"""Labelled data sets, folds, the graph cache and batches."""

@@ -1,0 +1,47 @@
+"""The official folds, and the validation rows inside a fold's training set."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eform.errors import InputError
+
+FOLDS = 5
+OFFICIAL_ROWS = 132_752
+OFFICIAL_SEED = 18012019
+VALIDATION_SEED = 0
+
+
+def official_id(row: int) -> str:
+    return f"mb-mp-e-form-{row + 1:06d}"
+
+
+def official_test_folds(rows: int = OFFICIAL_ROWS) -> np.ndarray:
+    """Each row's test fold under scikit-learn's `KFold(5, shuffle=True, random_state=18012019)`."""
+    order = np.random.RandomState(OFFICIAL_SEED).permutation(rows)
+    folds = np.empty(rows, dtype=np.int8)
+    for fold, members in enumerate(np.array_split(order, FOLDS)):
+        folds[members] = fold
+    return folds
+
+
+@dataclass(frozen=True)
+class Split:
+    """Row numbers. The three sets are disjoint."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def split_rows(test_fold: np.ndarray, fold: int | str, validation: int) -> Split:
+    """Hold out `validation` training rows, at most a tenth of them. Fold `all` has no test rows.
+
+    The choice does not depend on the run's seed, so that trials share their validation rows.
+    """
+    is_test = np.zeros(len(test_fold), dtype=bool) if fold == "all" else test_fold == fold
+    pool = np.random.RandomState(VALIDATION_SEED).permutation(np.flatnonzero(~is_test))
+    if not len(pool):
+        raise InputError(f"fold {fold} has no training rows")
+    held_out = min(validation, len(pool) // 10)
+    return Split(np.sort(pool[held_out:]), np.sort(pool[:held_out]), np.flatnonzero(is_test))

@@ -1,0 +1,132 @@
+"""`id_prop.csv`, as users of CGCNN and ALIGNN keep it."""
+
+import csv
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from eform.crystal.files.content import as_text, read_bytes
+from eform.crystal.files.reader import format_of
+from eform.errors import InputError
+
+SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
+ID_COLUMNS = ("id", "file", "filename", "name", "material_id", "cif_id", "jid", "mbid")
+
+
+class Listed(NamedTuple):
+    line: int
+    id: str
+    path: Path
+    label: float
+    test_fold: int | None
+
+
+def read_id_prop(path: Path, label: str) -> list[Listed]:
+    """`path` is the table or its folder. `label` picks the target among several named columns."""
+    if path.is_dir():
+        tables = [file for file in path.iterdir() if file.name.lower() == "id_prop.csv"]
+        if len(tables) != 1:
+            raise InputError("the folder needs one id_prop.csv")
+        (path,) = tables
+    files = _StructureFiles(path.parent)
+    rows = _cells(as_text(read_bytes(path)))
+    first_line, first = rows[0]
+    has_header = _number(first[-1]) is None and not any(files.find(cell) for cell in first)
+    if has_header:
+        id_column, label_column, fold_column = _named_columns(first_line, first, label)
+    elif len(first) == 2:
+        id_column, label_column, fold_column = 0, 1, None
+    else:
+        raise InputError(
+            f"row {first_line} has {len(first)} columns, so the target is ambiguous: keep the id "
+            f"and the target alone, or add a header with a column {label}"
+        )
+    listed: dict[Path, Listed] = {}
+    for line, cells in rows[has_header:]:
+        if len(cells) > len(first):
+            raise InputError(f"row {line} has {len(cells)} columns, and the first {len(first)}")
+        cells += [""] * (len(first) - len(cells))
+        row_id, target = cells[id_column], _number(cells[label_column])
+        where = f"row {line} ({row_id})"
+        if target is None:
+            raise InputError(f"{where}: the target {cells[label_column]!r} is not a number")
+        found = files.find(row_id)
+        if len(found) != 1:
+            names = " and ".join(sorted(file.name for file in found))
+            raise InputError(f"{where}: " + (f"{names} both fit" if found else "no structure file"))
+        if earlier := listed.get(found[0]):
+            raise InputError(f"{where} repeats the id of row {earlier.line}")
+        fold = None if fold_column is None else _number(cells[fold_column])
+        if fold_column is not None and (fold is None or not fold.is_integer()):
+            raise InputError(f"{where}: test_fold is not a whole number")
+        listed[found[0]] = Listed(line, row_id, found[0], target, None if fold is None else int(fold))
+    return list(listed.values())
+
+
+def _cells(text: str) -> list[tuple[int, list[str]]]:
+    """Each row that is not empty, with its line number."""
+    lines = [
+        (number, line)
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip(SEPARATORS + '"\xa0') and not line.lower().startswith("sep=")  # Excel's hint
+    ]
+    if not lines:
+        raise InputError("the table has no rows")
+
+    def split(line: str, separator: str) -> list[str]:
+        reader = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
+        cells = [cell.strip() for cell in next(reader)]
+        while not cells[-1] and len(cells) > 1:
+            cells.pop()
+        return cells
+
+    try:
+        for separator in SEPARATORS:
+            if len(split(lines[0][1], separator)) > 1:
+                return [(number, split(line, separator)) for number, line in lines]
+    except csv.Error as error:
+        raise InputError(f"the table is not CSV: {error}") from error
+    raise InputError(f"row {lines[0][0]} needs an id and a target")
+
+
+def _named_columns(line: int, header: list[str], label: str) -> tuple[int, int, int | None]:
+    names = [name.lower() for name in header]
+    fold = names.index("test_fold") if "test_fold" in names else None
+    # A column without a name is the index that pandas writes.
+    named = [index for index, name in enumerate(names) if index != fold and (name or len(names) < 3)]
+    targets = [index for index in named if names[index] == label.lower()]
+    ids = [names.index(name) for name in ID_COLUMNS if name in names]
+    ids += [index for index in named if index not in targets]
+    targets = targets or [index for index in named if index != ids[0]]
+    if len(targets) != 1 or not ids:
+        raise InputError(
+            f"row {line} names the columns {header}, so the target is ambiguous: set data.label"
+        )
+    return ids[0], targets[0], fold
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+class _StructureFiles:
+    """A folder's structure files, by name with or without the suffix."""
+
+    def __init__(self, folder: Path) -> None:
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for file in folder.iterdir():
+            if format_of(file.name):
+                unpacked = file.stem if file.suffix.lower() == ".gz" else file.name
+                for name in {file.name, unpacked, Path(unpacked).stem}:
+                    self._by_name[name.lower()].append(file)
+
+    def find(self, row_id: str) -> list[Path]:
+        found = self._by_name.get(row_id.lower(), [])
+        # Letter case decides only where it must, as between CO and Co.
+        exact = [file for file in found if file.name == row_id]
+        return exact or [file for file in found if file.name.startswith(row_id)] or found

@@ -1,0 +1,1 @@
+"""Training with Lightning, and the run folder."""

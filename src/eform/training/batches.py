@@ -1,0 +1,85 @@
+"""The stream of batches. Each depends on the seed and its number alone, so a run resumes exactly."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from eform.crystal.graph import CrystalGraph
+from eform.data.graph_cache import GraphCache
+from eform.data.packing import extend, pack, pad
+from eform.data.table import CrystalTable
+from eform.training.settings import RunSettings
+from eform.training.springs import SpringBatches
+
+Batch = dict[str, Any]
+
+
+class FoldData(LightningDataModule):
+    """One endless stream of a fold's training rows; the schedule decides when it stops."""
+
+    def __init__(
+        self, table: CrystalTable, graphs: GraphCache, rows: np.ndarray, settings: RunSettings
+    ) -> None:
+        super().__init__()
+        self.table, self.graphs, self.rows, self.settings = table, graphs, rows, settings
+        self.nodes = max(settings.optimizer.batch_nodes, int(graphs.nodes[rows].max()))
+        self.slots = self.nodes // 4
+        self.springs = None
+        if settings.springs.enabled:
+            self.springs = SpringBatches(table, rows, settings.graph, settings.springs)
+
+    def plan(self) -> Iterator[tuple[np.ndarray, float]]:
+        """Every batch's rows, with the number of epochs done before it."""
+        sizes = self.graphs.nodes
+        rate = np.sqrt(self.settings.optimizer.full_rate_nodes / sizes[self.rows])
+        phase = np.random.default_rng([self.settings.seed, 0]).random(len(self.rows))
+        for epoch in count():
+            # Large crystals cost the most, so they take turns to sit an epoch out.
+            due = np.floor(phase + (epoch + 1) * rate) > np.floor(phase + epoch * rate)
+            order = np.random.default_rng([self.settings.seed, 1, epoch]).permutation(self.rows[due])
+            batches = pack(order.tolist(), sizes, self.nodes, self.slots)
+            for index, rows in enumerate(batches):
+                yield rows, epoch + index / len(batches)
+
+    def batch(self, number: int, rows: np.ndarray) -> Batch:
+        arrays = pad(self.graphs.arrays(rows), self.nodes, self.slots)
+        arrays["label"] = extend(self.table.labels[rows], self.slots)
+        batch = {"energies": CrystalGraph.from_arrays(arrays, torch.float32)}
+        if self.springs:
+            rng = np.random.default_rng([self.settings.seed, 2, number])
+            batch["springs"] = CrystalGraph.from_arrays(self.springs.draw(rng), torch.float32)
+        return batch
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        assert self.trainer
+        ranks, on_gpu = self.trainer.world_size, self.trainer.strategy.root_device.type == "cuda"
+        stream = _Stream(self, self.trainer.global_step * ranks + self.trainer.global_rank, ranks)
+        workers = self.settings.trainer.workers
+        if workers is None:
+            workers = min(8, torch.get_num_threads()) if on_gpu else 0
+        return DataLoader(stream, batch_size=None, num_workers=workers, collate_fn=dict)
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        graphs = {name: batch[name] for name in ("energies", "springs") if name in batch}
+        return batch | {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
+
+
+class _Stream(IterableDataset[Batch]):
+    """Batches `first`, `first + ranks`, ..., dealt out to the loader's workers in turn."""
+
+    def __init__(self, data: FoldData, first: int, ranks: int) -> None:
+        self.data, self.first, self.ranks = data, first, ranks
+
+    def __iter__(self) -> Iterator[Batch]:
+        worker = get_worker_info()
+        offset, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        first, stride = self.first + offset * self.ranks, workers * self.ranks
+        for number, (rows, epochs) in islice(enumerate(self.data.plan()), first, None, stride):
+            yield {**self.data.batch(number, rows), "epochs": epochs}

@@ -1,0 +1,47 @@
+"""`torch.compile` for the force terms, whose loss needs a second derivative."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from eform.crystal.graph import CrystalGraph
+from eform.model.forces import Response, forces_and_virial
+from eform.model.network import Network, network_inputs
+
+
+class CompiledResponse:
+    """`respond(network, graph, create_graph=True)`, for graphs of one shape.
+
+    The compiler cannot differentiate twice. So the energy and its first derivative are traced
+    into one plain function, which it then differentiates once.
+    """
+
+    def __init__(self, network: Network, backend: str = "inductor") -> None:
+        self.network, self.backend = network, backend
+        self._function: Callable[..., tuple[Tensor, Tensor, Tensor]] | None = None
+
+    def __call__(self, graph: CrystalGraph) -> Response:
+        state = dict(self.network.named_parameters()) | dict(self.network.named_buffers())
+        if self._function is None:
+            self._function = self._compile(state, graph)
+        energies, by_vector, by_radius = self._function(state, network_inputs(graph))
+        return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
+
+    def _compile(
+        self, state: dict[str, Tensor], graph: CrystalGraph
+    ) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
+        def with_slopes(state: dict[str, Tensor], inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            geometry = [tensor.detach().requires_grad_() for tensor in inputs[:2]]
+            arguments = (*geometry, *inputs[2:], len(graph.nodes))
+            energies = torch.func.functional_call(self.network, state, arguments)
+            return energies, *torch.autograd.grad(energies.sum(), geometry, create_graph=True)
+
+        traced = make_fx(with_slopes)(state, network_inputs(graph))
+        # Autograd detaches what it saves, which would cut the second derivative short.
+        for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+            node.replace_all_uses_with(node.args[0])
+            traced.graph.erase_node(node)
+        traced.recompile()
+        return torch.compile(traced, backend=self.backend, dynamic=False, fullgraph=True)

@@ -1,0 +1,53 @@
+"""Choices that depend on the machine."""
+
+import ctypes
+import os
+import platform
+import shutil
+import warnings
+
+import torch
+
+from eform.errors import InputError
+from eform.training.settings import TrainerSettings
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_accelerator(settings: TrainerSettings) -> str:
+    if settings.accelerator == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if settings.accelerator == "cuda" and torch.cuda.device_count() < settings.devices:
+        raise InputError(
+            f"trainer.devices is {settings.devices}, and {torch.cuda.device_count()} GPUs were found"
+        )
+    return settings.accelerator
+
+
+def use_bf16(settings: TrainerSettings, accelerator: str) -> bool:
+    """Emulated bf16 is slower than fp32, so `auto` asks for the real instructions."""
+    if settings.precision != "auto":
+        return settings.precision == "bf16"
+    if accelerator == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def use_compiler(settings: TrainerSettings) -> bool:
+    if settings.compile and not shutil.which(os.environ.get("CXX", "g++")):
+        warnings.warn("torch.compile needs g++ (or CXX); training is slower without", stacklevel=2)
+        return False
+    return settings.compile
+
+
+def tune_process(settings: TrainerSettings, accelerator: str) -> None:
+    torch.set_flush_denormal(True)
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    if accelerator == "cuda":
+        torch.set_float32_matmul_precision("high")
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each step gives its buffers back to the kernel, and faults them in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
