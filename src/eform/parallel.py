@@ -13,6 +13,19 @@ Result = TypeVar("Result")
 MAX_WORKERS = 16
 
 
+def chunks(items: Iterable[Item], total: int, size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Runs of items, each ended by the one that brings its size to `total`."""
+    chunk: list[Item] = []
+    filled = 0
+    for item in items:
+        chunk.append(item)
+        if (filled := filled + size(item)) >= total:
+            yield chunk
+            chunk, filled = [], 0
+    if chunk:
+        yield chunk
+
+
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], parallel: bool = True
 ) -> Iterator[Result]:

@@ -37,7 +37,9 @@ def train(config: DictConfig) -> float | None:
 
     with_wandb = config.logger.name == "wandb"
     try:
-        metrics = train_fold(settings, partial(_wandb_logger, config.logger) if with_wandb else None)
+        metrics = train_fold(
+            settings, partial(_wandb_logger, config.logger) if with_wandb else None
+        )
     except DivergedError:
         if not searching:
             raise

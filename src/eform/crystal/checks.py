@@ -18,10 +18,14 @@ MAX_LENGTH = 1e6  # Å
 def check_geometry(crystal: Crystal) -> None:
     """Refuse what would make a neighbour search meaningless or endless."""
     if not 0 < len(crystal) <= MAX_ATOMS:
-        raise InputError(f"the structure has {len(crystal):,} atoms; 1 to {MAX_ATOMS:,} are allowed")
+        raise InputError(
+            f"the structure has {len(crystal):,} atoms; 1 to {MAX_ATOMS:,} are allowed"
+        )
     if crystal.numbers.min() < 1 or crystal.numbers.max() > MAX_ATOMIC_NUMBER:
         raise InputError("the structure holds a dummy atom or an unknown element")
-    if not all((np.abs(lengths) < MAX_LENGTH).all() for lengths in (crystal.positions, crystal.cell)):
+    if not all(
+        (np.abs(lengths) < MAX_LENGTH).all() for lengths in (crystal.positions, crystal.cell)
+    ):
         raise InputError(f"a position or lattice vector is not a number below {MAX_LENGTH:g} Å")
     if not crystal.pbc.any():
         return

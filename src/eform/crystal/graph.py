@@ -74,7 +74,10 @@ def graph_arrays(crystals: Sequence[Nodes], settings: GraphSettings) -> dict[str
     slot = np.where(inside, pairs.receiver * slots + rank, total * slots)
     edge_sender = np.repeat(np.arange(total), slots)
     edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
-    edge_sender[slot[inside]], edge_vector[slot[inside]] = pairs.sender[inside], pairs.vector[inside]
+    edge_sender[slot[inside]], edge_vector[slot[inside]] = (
+        pairs.sender[inside],
+        pairs.vector[inside],
+    )
     return {
         "numbers": np.concatenate([crystal.numbers for crystal in crystals]),
         "weight": np.concatenate([crystal.weight for crystal in crystals]),

@@ -55,7 +55,9 @@ def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
         pairs = Pairs(*search.compute(crystal.positions, cell, crystal.pbc.tolist(), "ijDd"))
         check_overlap(crystal, pairs.receiver, pairs.sender, pairs.distance)
         # R is less than the distance to neighbour K + 1, so this covers R + w.
-        inside = np.bincount(pairs.receiver[pairs.distance < cutoff - width], minlength=len(crystal))
+        inside = np.bincount(
+            pairs.receiver[pairs.distance < cutoff - width], minlength=len(crystal)
+        )
         if cutoff == farthest or inside.min() >= count:
             return pairs
         cutoff += 0.7

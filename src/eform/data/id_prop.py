@@ -60,7 +60,9 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
         fold = None if fold_column is None else _number(cells[fold_column])
         if fold_column is not None and (fold is None or not fold.is_integer()):
             raise InputError(f"{where}: test_fold is not a whole number")
-        listed[found[0]] = Listed(line, row_id, found[0], target, None if fold is None else int(fold))
+        listed[found[0]] = Listed(
+            line, row_id, found[0], target, None if fold is None else int(fold)
+        )
     return list(listed.values())
 
 
@@ -94,7 +96,9 @@ def _named_columns(line: int, header: list[str], label: str) -> tuple[int, int, 
     names = [name.lower() for name in header]
     fold = names.index("test_fold") if "test_fold" in names else None
     # A column without a name is the index that pandas writes.
-    named = [index for index, name in enumerate(names) if index != fold and (name or len(names) < 3)]
+    named = [
+        index for index, name in enumerate(names) if index != fold and (name or len(names) < 3)
+    ]
     targets = [index for index in named if names[index] == label.lower()]
     ids = [names.index(name) for name in ID_COLUMNS if name in names]
     ids += [index for index in named if index not in targets]

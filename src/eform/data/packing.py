@@ -31,7 +31,14 @@ def pack(rows: Iterable[int], sizes: np.ndarray, nodes: int, crystals: int) -> l
 
 def pad(arrays: dict[str, np.ndarray], nodes: int, crystals: int) -> dict[str, np.ndarray]:
     """Fill a graph's arrays up with weightless lone nodes and empty crystals."""
-    fills = {"numbers": 1, "weight": 0, "batch": 0, "radius": 1, "sender": 0, "vector": EMPTY_VECTOR}
+    fills = {
+        "numbers": 1,
+        "weight": 0,
+        "batch": 0,
+        "radius": 1,
+        "sender": 0,
+        "vector": EMPTY_VECTOR,
+    }
     padded = {name: extend(arrays[name], nodes, fill) for name, fill in fills.items()}
     return {**arrays, **padded, "nodes": extend(arrays["nodes"], crystals, 0)}
 

@@ -48,7 +48,11 @@ class DataSet:
 
     @property
     def provenance(self) -> dict[str, str | bool]:
-        return {"name": self.name, "sha256": self.digest, "official": self.digest == matbench.SHA256}
+        return {
+            "name": self.name,
+            "sha256": self.digest,
+            "official": self.digest == matbench.SHA256,
+        }
 
 
 def open_data(settings: DataSettings) -> DataSet:

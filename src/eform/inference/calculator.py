@@ -9,7 +9,7 @@ from ase.calculators import calculator
 from ase.stress import full_3x3_to_voigt_6_stress
 
 from eform.crystal.graph import Nodes
-from eform.crystal.record import as_crystal
+from eform.crystal.record import Crystal, as_crystal
 from eform.inference.predictor import Predictor, load
 from eform.model.file import ModelPath
 from eform.model.forces import respond
@@ -56,8 +56,10 @@ class Calculator(calculator.Calculator):
         super().calculate(atoms, properties, system_changes)
         if {"forces", "stress"} & set(properties):
             warn_unless_taught_to_relax(self.predictor)
-        nodes = self.predictor.nodes(as_crystal(self.atoms))
-        (self.results,) = ase_results(self.predictor, [self.atoms], [nodes])
+        crystal = as_crystal(self.atoms)
+        (self.results,) = crystal_results(
+            self.predictor, [crystal], [self.predictor.nodes(crystal)]
+        )
 
 
 def warn_unless_taught_to_relax(predictor: Predictor) -> None:
@@ -65,21 +67,21 @@ def warn_unless_taught_to_relax(predictor: Predictor) -> None:
         warnings.warn(CANNOT_RELAX, stacklevel=2)
 
 
-def ase_results(
-    predictor: Predictor, structures: Iterable[Atoms], nodes: Iterable[Nodes]
+def crystal_results(
+    predictor: Predictor, crystals: Iterable[Crystal], nodes: Iterable[Nodes]
 ) -> Iterator[dict[str, Any]]:
-    """ASE's `results` for each structure. One without a whole cell has no stress."""
-    remaining = iter(structures)
+    """ASE's `results` for each crystal. One without a whole cell has no stress."""
+    remaining = iter(crystals)
     for graph in predictor.graphs(nodes):
         energies, forces, virials = (
             values.cpu().numpy().astype(float) for values in respond(predictor.network, graph)
         )
         start = 0
         for virial in virials:
-            atoms = next(remaining)
-            own = slice(start, start := start + len(atoms))
+            crystal = next(remaining)
+            own = slice(start, start := start + len(crystal))
             energy = float(energies[own].sum())
             results = {"energies": energies[own], "forces": forces[own]}
-            if volume := atoms.cell.volume:
+            if volume := crystal.volume:
                 results["stress"] = full_3x3_to_voigt_6_stress(virial / volume)
             yield {"energy": energy, "free_energy": energy, **results}

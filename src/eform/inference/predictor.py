@@ -14,6 +14,7 @@ from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError, one_line
 from eform.model.file import Model, ModelPath, load_model
 from eform.model.network import energy_per_atom, network_inputs
+from eform.parallel import chunks
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # Small batches stay in a processor's cache.
@@ -32,6 +33,7 @@ class Predictor:
             raise InputError(f"device {device!r} cannot be used: {one_line(error)}") from error
         self.model, self.dtype = model, DTYPES[dtype]
         self.network = model.network.to(self.device, self.dtype).requires_grad_(False)
+        self.batch_atoms = BATCH_ATOMS.get(self.device.type, BATCH_ATOMS["cpu"])
         self._known = frozenset(model.elements)
 
     @property
@@ -43,6 +45,18 @@ class Predictor:
         if isinstance(structures, Atoms | Crystal) or hasattr(structures, "lattice"):
             structures = [structures]
         return self.energies(self._all_nodes(structures))
+
+    def outcomes(self, crystals: Iterable[Crystal]) -> Iterator[float | InputError]:
+        """Like `predict`, but a refused crystal gives its error, and the others go on."""
+        for chunk in chunks(crystals, self.batch_atoms * 8, len):
+            found: list[Nodes | InputError] = []
+            for crystal in chunk:
+                try:
+                    found.append(self.nodes(crystal))
+                except InputError as error:
+                    found.append(error)
+            energies = iter(self.energies(n for n in found if isinstance(n, Nodes)).tolist())
+            yield from (next(energies) if isinstance(n, Nodes) else n for n in found)
 
     def nodes(self, crystal: Crystal) -> Nodes:
         """Check a crystal and find its neighbours. Every refusal of input happens here."""
@@ -65,17 +79,7 @@ class Predictor:
 
     def graphs(self, crystals: Iterable[Nodes]) -> Iterator[CrystalGraph]:
         """The crystals, in order, in graphs of a size that suits the device."""
-        limit = BATCH_ATOMS.get(self.device.type, BATCH_ATOMS["cpu"])
-        batch: list[Nodes] = []
-        atoms = 0
-        for crystal in crystals:
-            batch.append(crystal)
-            atoms += len(crystal.numbers)
-            if atoms >= limit:
-                yield self.graph(batch)
-                batch, atoms = [], 0
-        if batch:
-            yield self.graph(batch)
+        return map(self.graph, chunks(crystals, self.batch_atoms, lambda n: len(n.numbers)))
 
     def _all_nodes(self, structures: Iterable[Any]) -> Iterator[Nodes]:
         for index, structure in enumerate(structures):

@@ -13,6 +13,7 @@ from eform.errors import InputError
 MODES = ("sp", "hydro", "full")
 OPTIMIZERS = {"BFGS": BFGS, "FIRE": FIRE, "LBFGS": LBFGS}
 RUNAWAY_VOLUME_FACTOR = 10.0
+MAX_BFGS_ATOMS = 2000  # its Hessian is dense
 
 
 class RunawayError(InputError):
@@ -59,6 +60,14 @@ class Relaxed:
         return cls(end, float(energy) / len(end), converged, steps, volume_change, displacement)
 
 
+def check_size(atoms: Atoms, optimizer: str) -> None:
+    if optimizer == "BFGS" and len(atoms) > MAX_BFGS_ATOMS:
+        raise InputError(
+            f"it has {len(atoms):,} atoms, and BFGS takes up to {MAX_BFGS_ATOMS:,}: "
+            "use eform relax --optimizer LBFGS"
+        )
+
+
 def check_runaway(energy: float, volume_ratio: float) -> None:
     if not np.isfinite(energy):
         raise RunawayError("the energy is not finite")
@@ -78,6 +87,7 @@ def relax(start: Atoms, calculator: object, mode: str, settings: RelaxSettings) 
         check_runaway(atoms.get_potential_energy(), atoms.get_volume() / start.get_volume())
 
     if mode != "sp":
+        check_size(atoms, settings.optimizer)
         if mode == "hydro":
             # The filter alone would still move the atoms.
             atoms.set_constraint(FixAtoms(range(len(atoms))))

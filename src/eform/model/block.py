@@ -44,7 +44,14 @@ class Block(nn.Module):
         self.atom_in = nn.Linear(width + edge_width, 2 * width)
         self.state_in = nn.Linear(width, 2 * width, bias=False) if state else None
         self.atom_out = nn.Linear(2 * width, width, bias=False)
-        for layer in (self.receive, self.send, self.edge_in, self.angle_in, self.edge_hidden, self.edge_out):
+        for layer in (
+            self.receive,
+            self.send,
+            self.edge_in,
+            self.angle_in,
+            self.edge_hidden,
+            self.edge_out,
+        ):
             nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
         nn.init.zeros_(self.atom_out.weight)
 
@@ -56,7 +63,9 @@ class Block(nn.Module):
         invariants = torch.bmm(angles, self.angle_in(first)).reshape(*sender.shape, -1)
         message = self.edge_out(silu(self.edge_hidden(first) + self.angle_out(invariants)))
         if self.gate:
-            total = (message * embedding(sender, self.value(normal)) * fade.unsqueeze(-1)).sum(dim=1)
+            total = (message * embedding(sender, self.value(normal)) * fade.unsqueeze(-1)).sum(
+                dim=1
+            )
         else:
             total = (silu(message) * fade.unsqueeze(-1)).sum(dim=1)
         hidden = self.atom_in(torch.cat([normal, total], dim=-1))

@@ -51,7 +51,14 @@ class Network(nn.Module):
         self.edge_embedding = nn.Linear(bases.RADIAL_SIZE, settings.edge_width, bias=False)
         nn.init.normal_(self.edge_embedding.weight, std=0.2)
         self.blocks = nn.ModuleList(
-            Block(width, settings.edge_width, settings.angle_channels, settings.degree, settings.state, settings.gate)
+            Block(
+                width,
+                settings.edge_width,
+                settings.angle_channels,
+                settings.degree,
+                settings.state,
+                settings.gate,
+            )
             for _ in range(settings.blocks)
         )
         self.readout_hidden = nn.Linear(width, width)

@@ -41,7 +41,9 @@ class FoldData(LightningDataModule):
         for epoch in count():
             # Large crystals cost the most, so they take turns to sit an epoch out.
             due = np.floor(phase + (epoch + 1) * rate) > np.floor(phase + epoch * rate)
-            order = np.random.default_rng([self.settings.seed, 1, epoch]).permutation(self.rows[due])
+            order = np.random.default_rng([self.settings.seed, 1, epoch]).permutation(
+                self.rows[due]
+            )
             batches = pack(order.tolist(), sizes, self.nodes, self.slots)
             for index, rows in enumerate(batches):
                 yield rows, epoch + index / len(batches)

@@ -40,7 +40,9 @@ class CompiledResponse:
 
         traced = make_fx(with_slopes)(state, network_inputs(graph))
         # Autograd detaches what it saves, which would cut the second derivative short.
-        for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        for node in traced.graph.find_nodes(
+            op="call_function", target=torch.ops.aten.detach.default
+        ):
             node.replace_all_uses_with(node.args[0])
             traced.graph.erase_node(node)
         traced.recompile()

@@ -42,6 +42,8 @@ def use_compiler(settings: TrainerSettings) -> bool:
 
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:
     torch.set_flush_denormal(True)
+    # Deterministic mode would otherwise fill every new buffer with NaN.
+    torch.utils.deterministic.fill_uninitialized_memory = False
     if settings.threads:
         torch.set_num_threads(settings.threads)
     if accelerator == "cuda":

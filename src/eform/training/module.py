@@ -24,7 +24,12 @@ CHECKPOINT_FORMAT = 1
 
 class FormationEnergy(LightningModule):
     def __init__(
-        self, network: Network, settings: RunSettings, schedule: Schedule, bf16: bool, compiled: bool
+        self,
+        network: Network,
+        settings: RunSettings,
+        schedule: Schedule,
+        bf16: bool,
+        compiled: bool,
     ) -> None:
         super().__init__()
         self.network, self.settings, self.schedule, self.bf16 = network, settings, schedule, bf16
@@ -47,7 +52,9 @@ class FormationEnergy(LightningModule):
         self.schedule.start_clock(self.seconds_before)
 
     def training_step(self, batch: Batch) -> dict[str, Any]:
-        rate = self.settings.optimizer.lr * self.schedule.rate_factor(self.global_step, self.progress)
+        rate = self.settings.optimizer.lr * self.schedule.rate_factor(
+            self.global_step, self.progress
+        )
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
         graph = batch["energies"]

@@ -20,7 +20,9 @@ ADAM_BETAS = (0.9, 0.99)
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    def __init__(self, network: Network, lr: float, weight_decay: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: Network, lr: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others = []
         for name, parameter in network.named_parameters():

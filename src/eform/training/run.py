@@ -36,7 +36,9 @@ log = logging.getLogger(__name__)
 MakeLogger = Callable[[RunFolder], Logger]
 
 
-def train_fold(settings: RunSettings, make_logger: MakeLogger | None = None) -> dict[str, Any] | None:
+def train_fold(
+    settings: RunSettings, make_logger: MakeLogger | None = None
+) -> dict[str, Any] | None:
     """Start or resume the run, and return its metrics. Under DDP, ranks but the first get None."""
     accelerator = hardware.choose_accelerator(settings.trainer)
     base, base_digest = None, None
@@ -80,7 +82,11 @@ def _split(settings: RunSettings, data: DataSet) -> Split:
 
 def _make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> Trainer:
     logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    for harmless in ("does not have many workers", "resuming from a checkpoint that ended", "LeafSpec"):
+    for harmless in (
+        "does not have many workers",
+        "resuming from a checkpoint that ended",
+        "LeafSpec",
+    ):
         warnings.filterwarnings("ignore", f".*{harmless}")
     options = settings.trainer
     distributed = options.devices * options.num_nodes > 1

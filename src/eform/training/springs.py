@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eform.crystal.graph import graph_arrays, find_nodes
+from eform.crystal.graph import find_nodes, graph_arrays
 from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import Crystal
 from eform.data.packing import extend, pad

@@ -67,7 +67,9 @@ def starting_model(
     # Validation rows count: they steer the choice of a model.
     used = table.fingerprints(np.concatenate([rows, split.validation]))
     elements = sorted(start.elements + new)
-    return Model(network, settings.graph, elements, provenance, np.union1d(start.trained_rows, used))
+    return Model(
+        network, settings.graph, elements, provenance, np.union1d(start.trained_rows, used)
+    )
 
 
 def count_seen_test_rows(base: Model, data: DataSet, split: Split) -> int:

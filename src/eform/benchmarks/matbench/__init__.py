@@ -1,1 +1,1 @@
-"""Matbench scores, report and submission."""
+"""Matbench `mp_e_form`: scores, the report and the submission."""

@@ -75,7 +75,9 @@ def run_potential(
         _record_plan(folder, potential, corpus, settings, planned, resuming=bool(saved))
         # Rewriting drops a line that a kill cut short.
         write_text(folder / "rows.jsonl", "".join(json.dumps(row) + "\n" for row in saved.values()))
-        todo = [(row, mode) for mode in wanted for row in wanted[mode] if (mode, row.id) not in saved]
+        todo = [
+            (row, mode) for mode in wanted for row in wanted[mode] if (mode, row.id) not in saved
+        ]
         jobs = [(row.crystal.to_atoms(), mode) for row, mode in todo]
         outcomes = run_jobs(jobs, potential.make_calculator, settings, workers, timeout)
         with (folder / "rows.jsonl").open("a", encoding="utf-8") as file:

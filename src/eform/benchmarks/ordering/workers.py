@@ -102,7 +102,9 @@ class _Worker:
         self.pipe.close()
 
 
-def _serve(pipe: Connection, make_calculator: Callable[[], object], settings: RelaxSettings) -> None:
+def _serve(
+    pipe: Connection, make_calculator: Callable[[], object], settings: RelaxSettings
+) -> None:
     torch.set_num_threads(1)
     try:
         calculator = make_calculator()

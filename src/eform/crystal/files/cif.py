@@ -62,7 +62,9 @@ def parse_cif(body: str) -> Atoms:
 
 def _cell_parameters(block: gemmi.cif.Block) -> list[float]:
     lengths = [block.find_value(f"_cell_length_{axis}") or "?" for axis in "abc"]
-    angles = [block.find_value(f"_cell_angle_{name}") or "90" for name in ("alpha", "beta", "gamma")]
+    angles = [
+        block.find_value(f"_cell_angle_{name}") or "90" for name in ("alpha", "beta", "gamma")
+    ]
     parameters = [gemmi.cif.as_number(gemmi.cif.as_string(value)) for value in lengths + angles]
     if not np.isfinite(parameters).all():
         raise InputError("the structure has no cell: a length or an angle is missing or no number")

@@ -77,7 +77,9 @@ def expand(
         centres = images + (gaps * same[..., None]).sum(axis=1) / same.sum(axis=1)[:, None]
         orbits.append(centres[same.argmax(axis=1) == np.arange(len(images))])
         if (total := total + len(orbits[-1])) > MAX_ATOMS:
-            raise InputError(f"its symmetry gives more than {MAX_ATOMS:,} atoms, which is the limit")
+            raise InputError(
+                f"its symmetry gives more than {MAX_ATOMS:,} atoms, which is the limit"
+            )
     numbers = np.repeat(numbers, [len(orbit) for orbit in orbits])
     fractional = np.concatenate(orbits) % 1 % 1  # the first wrap may round up to 1
     # A file may list several sites of one orbit; different elements never match.

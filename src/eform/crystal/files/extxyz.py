@@ -32,7 +32,9 @@ def parse_extxyz(lines: list[str]) -> Atoms:
     count, comment, *sites = lines
     if len(sites) != int(count):
         raise InputError(f"it counts {int(count)} atoms, but gives {len(sites)} positions")
-    comment = re.sub(r"(?i)\b(lattice|properties|pbc)(?=\s*=)", lambda m: _KEYS[m[1].lower()], comment)
+    comment = re.sub(
+        r"(?i)\b(lattice|properties|pbc)(?=\s*=)", lambda m: _KEYS[m[1].lower()], comment
+    )
     try:
         atoms: Atoms = next(read_xyz(StringIO("\n".join([count, comment, *sites, ""])), 0))
     except KeyError as error:

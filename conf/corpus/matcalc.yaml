@@ -1,0 +1,2 @@
+# 789 PBE structures that matcalc ships.
+source: matcalc

@@ -1,0 +1,15 @@
+# @package _global_
+# One SLURM job for each fold or trial. A pre-empted job is queued again, and resumes.
+defaults:
+  - override /hydra/launcher: submitit_slurm
+
+hydra:
+  mode: MULTIRUN
+  launcher:
+    timeout_min: 240
+    max_num_timeout: 20
+    nodes: ${trainer.num_nodes}
+    tasks_per_node: ${trainer.devices}
+    gpus_per_node: ${trainer.devices}
+    cpus_per_task: 8
+    mem_gb: 32

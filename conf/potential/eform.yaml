@@ -1,0 +1,5 @@
+name: eform
+calculator:
+  _target_: eform.Calculator
+  model: ${model}
+  device: ${device}

@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - /potential: eform
+  - /corpus: matcalc
+
+task_name: ordering
+model: null            # for potential=eform: a model file or a run folder; null is the shipped one
+device: cpu
+modes: [sp, hydro, full]  # [] computes nothing, and only writes the reports again
+out_dir: results/ordering
+merge: []              # other out_dirs whose potentials join this leaderboard
+seen_by: null          # the potential whose training set defines "unseen"; null takes all that say
+relax:
+  optimizer: BFGS      # or FIRE, LBFGS
+  fmax: 0.01           # eV/Å
+  steps: 300
+relax_max_atoms: null  # larger cells are left out of hydro and full
+workers: null          # null takes every core, or one worker on a GPU
+timeout: 3600          # seconds for one row

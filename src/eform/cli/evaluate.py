@@ -1,0 +1,120 @@
+"""`eform evaluate`."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from eform.cli.hydra_app import run_hydra, typed
+from eform.errors import InputError
+from eform.storage import write_json
+
+if TYPE_CHECKING:
+    from eform.benchmarks.ordering.runner import Potential
+
+SUMMARY_FORMAT = 1
+
+
+def main(arguments: list[str]) -> int:
+    return run_hydra("evaluate", evaluate, arguments)
+
+
+def evaluate(config: DictConfig) -> None:
+    {"matbench": score_folds, "ordering": rank_polymorphs}[config.task_name](config)
+
+
+def score_folds(config: DictConfig) -> None:
+    from eform.benchmarks.matbench.report import write_report
+    from eform.benchmarks.matbench.scores import PUBLISHED, read_folds, summarise
+    from eform.benchmarks.matbench.submission import SubmissionSettings, obstacle, write_submission
+
+    settings = typed(SubmissionSettings, config.submission)
+    run_dir = Path(str(config.run_dir)).expanduser()
+    folds = read_folds(run_dir)
+    summary = {"format": SUMMARY_FORMAT, **summarise(folds), "no_submission": obstacle(folds)}
+    write_json(run_dir / "metrics.json", summary)
+    write_report(folds, summary, run_dir / "report.html")
+
+    data = summary["data"]
+    caveat = "" if data["official"] else " (not the official Matbench file)"
+    print(f"Test errors in meV/atom on {data['name']}{caveat}")
+    print(f"{'fold':6}{'MAE':>9}{'RMSE':>9}{'worst':>9}   official MAE of {', '.join(PUBLISHED)}")
+    for row in [*summary["folds"], *({"fold": name, **summary[name]} for name in ("mean", "std"))]:
+        ours = "".join(f"{1000 * row[name]:9.2f}" for name in ("mae", "rmse", "max_error"))
+        others = PUBLISHED.values() if isinstance(row["fold"], int) else []
+        print(f"{row['fold']:<6}{ours}  ", *(f"{1000 * maes[row['fold']]:.1f}" for maes in others))
+    print(f"Report: {run_dir / 'report.html'}")
+    if summary["no_submission"]:
+        print(f"No submission: {summary['no_submission']}")
+    else:
+        print(f"Submission: {write_submission(folds, run_dir / 'submission', settings)}")
+
+
+def rank_polymorphs(config: DictConfig) -> None:
+    from joblib import cpu_count
+
+    from eform.benchmarks.ordering.leaderboard import collect
+    from eform.benchmarks.ordering.metrics import METRICS
+    from eform.benchmarks.ordering.report import write_report
+    from eform.benchmarks.ordering.runner import run_potential
+    from eform.data.corpus_sources import CorpusSettings, open_corpus
+    from eform.inference.relaxation import RelaxSettings
+
+    @dataclass(frozen=True)
+    class Settings:
+        task_name: str
+        potential: dict[str, Any]
+        corpus: CorpusSettings
+        model: str | None
+        device: str
+        modes: list[str] | str
+        out_dir: Path
+        merge: list[Path]
+        seen_by: str | None
+        relax: RelaxSettings
+        relax_max_atoms: int | None
+        workers: int | None
+        timeout: float
+
+    settings = typed(Settings, config)
+    corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
+    if settings.modes:
+        cores = cpu_count() if settings.device == "cpu" else 1
+        run_potential(
+            _potential(settings.potential, settings.model),
+            corpus,
+            [settings.modes] if isinstance(settings.modes, str) else settings.modes,
+            out_dir,
+            settings.relax,
+            relax_max_atoms=settings.relax_max_atoms,
+            workers=cores if settings.workers is None else settings.workers,
+            timeout=settings.timeout,
+        )
+    standings = collect(corpus, [out_dir, *map(Path.expanduser, settings.merge)], settings.seen_by)
+    standings.write(out_dir)
+    write_report(standings, out_dir / "report.html")
+    columns = ["mode", "potential", *METRICS, "coverage", "rows"]
+    print(f"Polymorph ordering on {corpus.name}")
+    print(standings.leaderboard[columns].to_string(index=False, float_format="%.4f"))
+    print(f"Report: {out_dir / 'report.html'}")
+
+
+def _potential(config: dict[str, Any], model: str | None) -> "Potential":
+    import pooch
+
+    from eform.benchmarks.ordering.runner import Potential
+    from eform.model.file import find_model, load_model
+
+    calculator = config["calculator"]
+    make = partial(instantiate, OmegaConf.create(calculator))
+    if calculator["_target_"] != "eform.Calculator":
+        if model is not None and model not in calculator.values():
+            raise InputError("model= is for potential=eform; see potential.calculator for others")
+        return Potential(str(config["name"]), make, calculator)
+    # The weights decide the results, wherever their file lies.
+    path = find_model(calculator.get("model"))
+    identity = {**calculator, "model": pooch.file_hash(str(path))}
+    return Potential(str(config["name"]), make, identity, load_model(path).provenance.get("seen"))

@@ -1,0 +1,43 @@
+"""Predict candidates, relaxed or as they are, and place them on a hull."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ase import Atoms
+
+from eform.crystal.record import Crystal, as_crystal
+from eform.errors import InputError
+from eform.inference.batch_relaxation import relax_many
+from eform.inference.hull import Hull, Stability
+from eform.inference.predictor import Predictor
+from eform.inference.relaxation import Relaxed, RelaxSettings
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`e_form` is in eV/atom. `relaxed` is None for a structure that was taken as given."""
+
+    crystal: Crystal
+    e_form: float
+    stability: Stability
+    relaxed: Relaxed | None
+
+
+def screen(
+    predictor: Predictor, hull: Hull, structures: Sequence[Atoms], relax: RelaxSettings | None
+) -> Iterator[tuple[int, Candidate | InputError]]:
+    """Yield each structure's index and outcome as it ends."""
+    outcomes = (
+        relax_many(predictor, structures, relax.fmax, relax.steps)
+        if relax
+        else enumerate(predictor.outcomes(map(as_crystal, structures)))
+    )
+    for index, outcome in outcomes:
+        if isinstance(outcome, InputError):
+            yield index, outcome
+            continue
+        if isinstance(outcome, Relaxed):
+            crystal, e_form, relaxed = as_crystal(outcome.atoms), outcome.energy, outcome
+        else:
+            crystal, e_form, relaxed = as_crystal(structures[index]), outcome, None
+        yield index, Candidate(crystal, e_form, hull.stability(crystal, e_form), relaxed)
