@@ -1,13 +1,22 @@
 """What the benchmark scripts share."""
 
 import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+import psutil
 from ase import Atoms
 
 from eform.data.folds import Split, split_rows
 from eform.data.sources import DataSet, DataSettings, open_data
+from eform.data.table import CrystalTable
 
 
 def data_parser(description: str | None) -> argparse.ArgumentParser:
@@ -29,3 +38,37 @@ def perturbed(atoms: Atoms, scale: float, rattle: float, rng: np.random.Generato
     atoms.set_cell(atoms.cell * scale, scale_atoms=True)
     atoms.positions += rng.normal(scale=rattle, size=(len(atoms), 3))
     return atoms
+
+
+def write_rows(table: CrystalTable, rows: Iterable[int], path: Path) -> Path:
+    """Save some rows as a data set of their own."""
+    records = [
+        {
+            "id": str(table.ids[row]),
+            "e_form": table.labels[row],
+            "lattice": table.cells[row].ravel(),
+            "numbers": table.crystal(row).numbers,
+            "frac_coords": table.crystal(row).to_atoms().get_scaled_positions().ravel(),
+        }
+        for row in rows
+    ]
+    pd.DataFrame(records).to_parquet(path)
+    return path
+
+
+def run_eform(*arguments: str, **options: Any) -> None:
+    subprocess.run([sys.executable, "-m", "eform", *arguments], check=True, **options)
+
+
+def measure_eform(*arguments: str, **options: Any) -> tuple[float, float]:
+    """A command's seconds, and the peak resident memory of all its processes together, in GB."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "eform", *arguments], **options)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        time.sleep(0.2)
+    if process.returncode:
+        raise SystemExit(f"eform {arguments[0]} failed")
+    return time.perf_counter() - started, peak / 1e9

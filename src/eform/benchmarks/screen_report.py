@@ -89,7 +89,7 @@ def _diagram(
     """A binary system's energy against composition, or a ternary system's triangle."""
     symbols, binary = [chemical_symbols[number] for number in system], len(system) == 2
 
-    def place(fractions: Sequence[float], energy: float) -> tuple[float, ...]:
+    def place(fractions: Sequence[float], energy: float) -> tuple[float, float]:
         return (fractions[1], energy) if binary else tuple(fractions @ TRIANGLE)
 
     entries = diagram.qhull_entries

@@ -97,6 +97,8 @@ def rank_polymorphs(config: DictConfig) -> None:
     standings.write(out_dir)
     write_report(standings, out_dir / "report.html")
     columns = ["mode", "potential", *METRICS, "coverage", "rows"]
+    if standings.leaderboard.potential.nunique() > 1:
+        columns += ["common_mean_spearman", "common_rows"]
     print(f"Polymorph ordering on {corpus.name}")
     print(standings.leaderboard[columns].to_string(index=False, float_format="%.4f"))
     print(f"Report: {out_dir / 'report.html'}")

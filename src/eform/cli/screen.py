@@ -43,8 +43,8 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"{found} exists: choose another --output, or add --force")
     predictor = load(options.model, options.device)
     named = options.reference in ("matbench", "demo")
-    source = (options.reference, None) if named else ("file", options.reference)
-    reference = open_data(DataSettings(*source, options.label))
+    source, path = (options.reference, None) if named else ("file", options.reference)
+    reference = open_data(DataSettings(source, path, options.label))
     options.output.mkdir(parents=True, exist_ok=True)
 
     readable, refused = [], []

@@ -75,7 +75,8 @@ class CrystalTable:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row]) -> "CrystalTable":
-        ids, labels, folds, starts = [], [], [], [0]
+        ids: list[str] = []
+        labels, folds, starts = [], [], [0]
         cells, numbers, positions = array("d"), array("B"), array("d")
         for row in rows:
             try:

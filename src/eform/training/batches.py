@@ -1,4 +1,4 @@
-"""The stream of batches. Each depends on the seed and its number alone, so a run resumes exactly."""
+"""The stream of batches. Each depends on the seed and its number alone, so resuming is exact."""
 
 from collections.abc import Iterator
 from itertools import count, islice

@@ -77,7 +77,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         name = prefix + key
         flat |= flatten(value, name + ".") if isinstance(value, Mapping) else {name: value}

@@ -19,7 +19,7 @@ def choose_accelerator(settings: TrainerSettings) -> str:
         return "cuda" if torch.cuda.is_available() else "cpu"
     if settings.accelerator == "cuda" and torch.cuda.device_count() < settings.devices:
         raise InputError(
-            f"trainer.devices is {settings.devices}, and {torch.cuda.device_count()} GPUs were found"
+            f"trainer.devices is {settings.devices}, and {torch.cuda.device_count()} GPUs exist"
         )
     return settings.accelerator
 
@@ -43,7 +43,7 @@ def use_compiler(settings: TrainerSettings) -> bool:
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:
     torch.set_flush_denormal(True)
     # Deterministic mode would otherwise fill every new buffer with NaN.
-    torch.utils.deterministic.fill_uninitialized_memory = False
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if settings.threads:
         torch.set_num_threads(settings.threads)
     if accelerator == "cuda":

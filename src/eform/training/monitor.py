@@ -25,7 +25,7 @@ class AtomicCheckpoints(TorchCheckpointIO):
 
 
 class Monitor(Callback):
-    """`validate` gives the validation MAE. The history is checkpointed, so no row is logged twice."""
+    """`validate` gives the validation MAE. The history is checkpointed, so no row repeats."""
 
     def __init__(self, folder: RunFolder, validate: Callable[[], float] | None) -> None:
         self.folder, self.validate = folder, validate

@@ -24,7 +24,7 @@ class MuonAdamW(torch.optim.Optimizer):
         self, network: Network, lr: float, weight_decay: float, dtype: torch.dtype
     ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
-        others = []
+        others: list[Tensor] = []
         for name, parameter in network.named_parameters():
             is_hidden = parameter.ndim == 2 and "embedding" not in name
             (by_shape[parameter.shape] if is_hidden else others).append(parameter)

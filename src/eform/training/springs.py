@@ -33,7 +33,7 @@ class Disturbance(NamedTuple):
 
 
 def draw_disturbance(atoms: int, settings: SpringSettings, rng: np.random.Generator) -> Disturbance:
-    """Mostly small, so that the minimum is sharp; sometimes far, so that nothing lower lies near."""
+    """Mostly small, so that the minimum is sharp; sometimes far, so that it is the lowest near."""
     kind = rng.random()
     reach = 0.0 if kind < AT_REST_SHARE else FAR_FACTOR if kind > 1 - FAR_SHARE else 1.0
     rattle, shear, strain = reach * rng.random(3)

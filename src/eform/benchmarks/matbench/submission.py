@@ -60,7 +60,7 @@ def obstacle(folds: list[Fold]) -> str | None:
     for fold in folds:
         if seen := fold.metrics["test"]["seen_by_init"]:
             return f"fold {fold.number} started from weights that saw {seen:,} of its test rows"
-        official = [official_id(row) for row in np.flatnonzero(test_folds == fold.number)]
+        official = [official_id(int(row)) for row in np.flatnonzero(test_folds == fold.number)]
         if sorted(fold.rows.id) != official:
             return f"the test rows of fold {fold.number} are not Matbench's {len(official):,}"
         if len(blank := fold.rows.id[~np.isfinite(fold.rows.prediction)]):

@@ -6,6 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from eform.benchmarks.ordering.metrics import (
@@ -83,16 +84,17 @@ def collect(corpus: Corpus, out_dirs: Sequence[Path], seen_by: str | None = None
                 count = int((own[mask].status == "done").sum())
                 line |= _prefixed(label, {**micro(scored[name][label]), "rows": count})
             in_order.append(line | {"corpus": corpus.name})
-        lines.append(pd.DataFrame(in_order).sort_values("mean_spearman", ascending=False))
+        in_order.sort(key=lambda line: -np.nan_to_num(line["mean_spearman"], nan=-2))
+        lines += in_order
         pairs += [
             (mode, label, a, b, m, *paired_difference(scored[a][label], scored[b][label], m))
-            for a, b in combinations(lines[-1].potential, 2)
+            for a, b in combinations((line["potential"] for line in in_order), 2)
             for label in ("common", "common_unseen")
             for m in METRICS
         ]
     by_element = pd.concat(elements).set_index(["potential", "mode"]).reset_index()
     comparisons = pd.DataFrame(pairs, columns=PAIR_COLUMNS).dropna()
-    return Standings(corpus.name, known, rows, by_element, pd.concat(lines), comparisons)
+    return Standings(corpus.name, known, rows, by_element, pd.DataFrame(lines), comparisons)
 
 
 def _read(corpus: Corpus, out_dirs: Sequence[Path]) -> tuple[dict[str, Any], pd.DataFrame]:

@@ -32,7 +32,9 @@ def split_cif(text: str) -> Iterator[str]:
     ends = [end for _, end in pairwise([*(header.start() for header in headers), len(text)])]
     for header, end in zip(headers, ends, strict=True):
         body = text[header.end() : end]
-        if re.search(r"^\s*_(atom_site|cell)[_.]", body, re.M | re.I):
+        if re.search(
+            r"^\s*_(atom_site|cell)[_.]", _TEXT_FIELD_OR_HEADER.sub("", body), re.M | re.I
+        ):
             yield body
 
 
@@ -136,4 +138,4 @@ def _alike(first: Atoms, second: Atoms) -> bool:
     if len(first) != len(second):
         return False
     distances = [np.sort(a.get_distances(0, range(len(a)), mic=True)) for a in (first, second)]
-    return bool(np.allclose(*distances, atol=1e-3))
+    return bool(np.allclose(distances[0], distances[1], atol=1e-3))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from io import StringIO
 from itertools import islice
+from typing import Any
 
 from ase import Atoms
 from ase.io.extxyz import read_xyz
@@ -11,7 +12,13 @@ from ase.io.extxyz import read_xyz
 from eform.crystal.checks import MAX_ATOMS
 from eform.errors import InputError
 
-_KEYS = {"lattice": "Lattice", "properties": "Properties", "pbc": "pbc"}
+# ASE reads these in one letter case only.
+_SPELLINGS: dict[str, Any] = {
+    **{rf"\b{key}(?=\s*=)": key for key in ("Lattice", "Properties", "pbc")},
+    **{rf"\b{column}(?=:)": column for column in ("species", "pos", "Z")},
+    r"(?<=\w):[sril]:(?=\d)": lambda match: match[0].upper(),
+    r"""\bpbc\s*=\s*["'{\[][a-z, ]+""": lambda match: "pbc" + match[0][3:].title(),
+}
 
 
 def split_extxyz(text: str) -> Iterator[list[str]]:
@@ -32,9 +39,8 @@ def parse_extxyz(lines: list[str]) -> Atoms:
     count, comment, *sites = lines
     if len(sites) != int(count):
         raise InputError(f"it counts {int(count)} atoms, but gives {len(sites)} positions")
-    comment = re.sub(
-        r"(?i)\b(lattice|properties|pbc)(?=\s*=)", lambda m: _KEYS[m[1].lower()], comment
-    )
+    for pattern, spelling in _SPELLINGS.items():
+        comment = re.sub(pattern, spelling, comment, flags=re.I)
     try:
         atoms: Atoms = next(read_xyz(StringIO("\n".join([count, comment, *sites, ""])), 0))
     except KeyError as error:

@@ -1,0 +1,88 @@
+from functools import partial
+
+import pytest
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from calculators import Troubled
+from support import read_csv
+
+from eform import InputError
+from eform.benchmarks.ordering.leaderboard import collect
+from eform.benchmarks.ordering.report import write_report
+from eform.benchmarks.ordering.runner import Potential, run_potential
+from eform.crystal.record import as_crystal
+from eform.data.corpus import Corpus, Polymorph
+from eform.inference.relaxation import RelaxSettings
+
+COPPER = [
+    Polymorph(f"<i>{name}", as_crystal(bulk("Cu", name, a)), energy)
+    for name, a, energy in (("fcc", 3.6, 0), ("bcc", 2.87, 0.04), ("sc", 2.4, 0.4))
+]
+
+
+def corpus_with(*elements):
+    others = [Polymorph(symbol, as_crystal(bulk(symbol)), 0.0) for symbol in elements]
+    return Corpus("<b>toy", others + COPPER)
+
+
+def troubled(folder):
+    return Potential("troubled", partial(Troubled, folder), {})
+
+
+@pytest.mark.parametrize("mode", ["sp", "hydro", "full"])
+def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_path, mode):
+    corpus = corpus_with("Ag", "Au")
+    run_potential(troubled(tmp_path), corpus, [mode], tmp_path, RelaxSettings(), workers=2)
+    rows = collect(corpus, [tmp_path]).rows.set_index("id")
+    assert (tmp_path / "died-Ag-1").exists()
+    assert rows.status.tolist() == ["done", "error", "done", "done", "done"]
+    assert "died twice" in rows.error["Au"]
+
+
+def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
+    corpus = corpus_with("Ni", "Pd", "Al", "Ar", "Pt")
+    run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, RelaxSettings(), timeout=5)
+    standings = collect(corpus, [tmp_path])
+    standings.write(tmp_path)
+    rows = {row["id"]: row for row in read_csv(tmp_path / "rows.csv")}
+    assert "timed out" in rows["Ni"]["error"]
+    assert "ran away" in rows["Al"]["error"]
+    assert rows["Pd"]["error"] == "'=bad <b>row</b>"
+    assert (rows["Ar"]["status"], rows["Pt"]["status"]) == ("unsupported", "done")
+    (line,) = read_csv(tmp_path / "leaderboard.csv")
+    assert [float(line[key]) for key in ("mean_spearman", "coverage")] == pytest.approx([1, 4 / 7])
+    write_report(standings, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "&lt;b&gt;toy" in page
+    assert "&lt;i&gt;fcc" in page
+
+
+def test_the_same_call_resumes_and_another_potential_is_refused(tmp_path):
+    corpus = corpus_with("Pd")
+    run = partial(run_potential, troubled(tmp_path), corpus, ["sp"], tmp_path)
+    run(RelaxSettings())
+    saved = tmp_path / "potentials/troubled/rows.jsonl"
+    saved.write_text(saved.read_text()[:-30])
+    assert collect(corpus, [tmp_path]).leaderboard.pending.item() == 1
+    (tmp_path / "tried-Pd").unlink()
+    run(RelaxSettings())
+    assert not (tmp_path / "tried-Pd").exists()
+    assert collect(corpus, [tmp_path]).rows.status.tolist() == ["error", "done", "done", "done"]
+    with pytest.raises(InputError, match="another relax"):
+        run(RelaxSettings(fmax=0.1))
+
+
+def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
+    corpus, folders = corpus_with("Pd"), [tmp_path / "a", tmp_path / "b"]
+    run_potential(
+        Potential("EMT", EMT, {}, ["Cu-221-1"]), corpus, ["sp"], folders[0], RelaxSettings()
+    )
+    run_potential(troubled(tmp_path), corpus, ["sp"], folders[1], RelaxSettings())
+    standings = collect(corpus, folders)
+    board = standings.leaderboard.set_index("potential")
+    assert board.rows.to_dict() == {"EMT": 4, "troubled": 3}
+    assert board.unseen_rows.to_dict() == {"EMT": 3, "troubled": 2}
+    assert board.common_rows.tolist() == [3, 3]
+    assert standings.comparisons.difference.tolist() == pytest.approx([0] * 6)
+    with pytest.raises(InputError, match="another corpus"):
+        collect(corpus_with(), folders)

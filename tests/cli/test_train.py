@@ -1,0 +1,116 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+from support import ROOT, eform_command, read_csv, run_eform, toy_rows, wait_until, write_parquet
+
+from eform.cli.main import COMMANDS
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = write_parquet(tmp_path / "toy.parquet", toy_rows(100))
+    small = ["experiment=smoke", "schedule.length=20", "optimizer.batch_nodes=32"]
+    return ["train", "data=file", f"data.path={data}", *small]
+
+
+def succeed(*arguments, **options):
+    done = run_eform(*arguments, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def kill_when(path, *arguments):
+    with subprocess.Popen(eform_command(*arguments), stderr=subprocess.DEVNULL) as process:
+        wait_until(path.exists, process)
+        process.kill()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_an_example(command):
+    assert f"  eform {command} " in succeed(command, "--help").split("Example")[1]
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("fold=7", "fold must be 0 to 4"),
+        ("optimiser.lr=1", "optimiser.lr"),
+        ("+model.widht=1", "model.widht"),
+        ("optimizer.lr=fast", "optimizer.lr=fast"),
+        ("experiment=nope", "experiment/nope"),
+        ("init_from=absent", "no model at absent"),
+    ],
+)
+def test_a_mistake_gets_one_line(train, override, cause):
+    done = run_eform(*train, override)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert cause in line
+
+
+def test_a_killed_run_resumes_to_the_same_weights(train, tmp_path):
+    train += ["schedule.length=60", "trainer.checkpoint_minutes=0"]
+    succeed(*train, "run_dir=whole")
+    kill_when(tmp_path / "killed/fold_0/checkpoint.ckpt", *train, "run_dir=killed")
+    assert "Resuming" in run_eform(*train, "run_dir=killed").stderr
+    models = [tmp_path / name / "fold_0/model.safetensors" for name in ("whole", "killed")]
+    assert models[0].read_bytes() == models[1].read_bytes()
+
+
+def test_two_folds_log_to_two_wandb_runs_and_are_reported(train, tmp_path):
+    succeed(*train, "logger=wandb", "logger.offline=true", "run_dir=a", "fold=0,3", "-m")
+    assert len({path.name for path in tmp_path.glob("a/fold_*/wandb/offline-*/*.wandb")}) == 2
+    assert "No submission" in succeed("evaluate", "task=matbench", "run_dir=a")
+    summary = json.loads((tmp_path / "a/metrics.json").read_text())
+    maes = [json.loads(p.read_text())["test"]["mae"] for p in tmp_path.glob("a/*/metrics.json")]
+    assert summary["mean"]["mae"] == pytest.approx(sum(maes) / 2)
+    assert summary["std"]["mae"] == pytest.approx(abs(maes[0] - maes[1]) / 2)
+    assert "not the official Matbench file" in (tmp_path / "a/report.html").read_text()
+
+
+def test_a_killed_sweep_resumes_with_the_same_trials(train, tmp_path):
+    sweep = [*train, "sweep=optuna", "hydra.sweeper.n_trials=4"]
+    sweep += ["hydra.sweeper.sampler.n_startup_trials=2"]
+    kill_when(tmp_path / "runs/sweep/trial_3/fold_0/config.yaml", *sweep)
+    first = tmp_path / "runs/sweep/trial_2/fold_0/model.safetensors"
+    written = first.stat().st_mtime_ns
+    succeed(*sweep)
+    assert first.stat().st_mtime_ns == written
+    trials = [json.loads(p.read_text()) for p in tmp_path.glob("runs/sweep/*/*/metrics.json")]
+    assert [trial["test"] for trial in trials] == [None] * 4
+    best = yaml.safe_load((tmp_path / "runs/sweep/optimization_results.yaml").read_text())
+    assert best["best_value"] == min(trial["validation"]["mae"] for trial in trials)
+    assert "test=false" in run_eform(*sweep, "test=true").stderr
+
+
+def test_a_wandb_sweeps_command_runs(train, tmp_path):
+    sweep = yaml.safe_load((ROOT / "conf/wandb_sweep.yaml").read_text())
+    drawn = [f"{key}={space['min']}" for key, space in sweep["parameters"].items()]
+    command = [word for word in sweep["command"][1:] if word != "${args_no_hyphens}"]
+    environment = {**os.environ, "WANDB_RUN_ID": "abc"}
+    succeed(*command, *drawn, *train[1:], "logger.offline=true", env=environment)
+    assert json.loads((tmp_path / "runs/sweep/abc/fold_0/metrics.json").read_text())["test"] is None
+
+
+def test_two_processes_share_the_epochs(train, tmp_path):
+    train += ["schedule.unit=epochs", "schedule.length=4", "trainer.accelerator=cpu"]
+    succeed(*train, "trainer.devices=2", "run_dir=ddp")
+    # 72 training rows of two nodes make five batches an epoch.
+    assert read_csv(tmp_path / "ddp/fold_0/history.csv")[-1]["steps"] == "10"
+    assert len(read_csv(tmp_path / "ddp/fold_0/predictions.csv")) == 20
+
+
+def test_a_preempted_submitit_job_resumes(train, tmp_path):
+    train += ["launcher=local", "schedule.length=300", "trainer.checkpoint_minutes=0", "run_dir=a"]
+    with subprocess.Popen(eform_command(*train)) as process:
+        wait_until((tmp_path / "a/fold_0/checkpoint.ckpt").exists, process)
+        (job,) = tmp_path.glob("a/.hydra/.submitit/*/*_submitted.pkl")
+        subprocess.run([shutil.which("pkill"), "-USR2", "-P", job.parent.name], check=True)
+        assert process.wait(300) == 0
+    assert "Resuming" in "".join(log.read_text() for log in job.parent.glob("*_log.*"))
+    assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "300"

@@ -1,0 +1,56 @@
+import json
+import pickle
+import subprocess
+import sys
+
+import pytest
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from support import random_model, salt
+
+import eform
+
+
+def test_a_saved_model_predicts_the_same_from_its_file_or_folder(random_model_path):
+    expected = eform.Predictor(random_model()).predict(salt())
+    for path in (random_model_path, str(random_model_path.parent)):
+        assert eform.load(path).predict(salt()) == expected
+
+
+def test_a_later_format_is_refused(random_model_path, tmp_path):
+    with safe_open(random_model_path, "pt") as file:
+        header = json.loads(file.metadata()["eform"]) | {"format": 99}
+    save_file(load_file(random_model_path), tmp_path / "m", {"eform": json.dumps(header)})
+    with pytest.raises(eform.InputError, match="upgrade eform"):
+        eform.load(tmp_path / "m")
+
+
+def test_a_pickle_is_refused_and_not_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    (tmp_path / "model.pt").write_bytes(pickle.dumps(Touch()))
+    with pytest.raises(eform.InputError, match="not a whole eform model"):
+        eform.load(tmp_path / "model.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent", "no model at"), (".", "run finished")])
+def test_a_missing_model_is_not_replaced_by_the_shipped_one(tmp_path, name, cause):
+    with pytest.raises(eform.InputError, match=cause):
+        eform.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("imports", "absent"),
+    [
+        ("eform; eform.Calculator", {"lightning", "hydra", "wandb"}),
+        ("eform.training.run", {"pymatgen", "hydra"}),
+    ],
+)
+def test_imports_stay_light(imports, absent):
+    script = f"import sys, {imports}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "torch" in loaded
+    assert not absent & loaded

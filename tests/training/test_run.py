@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import pytest
+from ase.build import bulk
+from support import read_csv, toy_rows, toy_settings, write_parquet
+
+import eform
+from eform.data.table import CrystalTable
+from eform.training import run
+from eform.training.monitor import Monitor
+from eform.training.run import train_fold
+from eform.training.settings import OptimizerSettings, ScheduleSettings, SpringSettings
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_parquet(tmp_path / "toy.parquet", toy_rows())
+
+
+def predictions(run_dir):
+    return [row["prediction"] for row in read_csv(run_dir / "fold_0" / "predictions.csv")]
+
+
+def test_training_learns_and_the_saved_model_gives_the_reported_numbers(tmp_path):
+    rows = toy_rows(300)
+    data = write_parquet(tmp_path / "toy.parquet", rows)
+    brief = train_fold(toy_settings(tmp_path / "brief", data, 1))
+    longer = train_fold(toy_settings(tmp_path / "run", data, 150, springs=SpringSettings()))
+    assert longer["test"]["mae"] < brief["test"]["mae"] / 3
+    assert longer["data"]["official"] is False
+    again = eform.load(tmp_path / "run").predict(row["atoms"] for row in rows[::5])
+    assert again == pytest.approx(list(map(float, predictions(tmp_path / "run"))), abs=1e-6)
+
+
+@pytest.mark.parametrize(("changed_fold", "same"), [(0, True), (1, False)])
+def test_only_training_labels_bear_on_predictions(tmp_path, data, changed_fold, same):
+    rows = [r | {"e_form": 9.0} if r["test_fold"] == changed_fold else r for r in toy_rows()]
+    train_fold(toy_settings(tmp_path / "a", data))
+    train_fold(toy_settings(tmp_path / "b", write_parquet(tmp_path / "changed.parquet", rows)))
+    assert (predictions(tmp_path / "a") == predictions(tmp_path / "b")) is same
+
+
+@pytest.mark.parametrize("test", [False, True])
+def test_a_trial_does_not_touch_test_rows(tmp_path, data, monkeypatch, test):
+    train_fold(toy_settings(tmp_path / "fills the graph cache", data, 1))
+    touched = set()
+
+    def watch(owner, name):
+        method = getattr(owner, name)
+
+        def watched(self, rows):
+            touched.update(map(int, rows.flat if hasattr(rows, "flat") else [rows]))
+            return method(self, rows)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(CrystalTable, "crystal")
+    watch(CrystalTable, "compositions")
+    watch(run.GraphCache, "arrays")
+    train_fold(toy_settings(tmp_path / "run", data, test=test))
+    assert bool(touched & set(range(0, 60, 5))) is test
+    assert (tmp_path / "run/fold_0/predictions.csv").exists() is test
+
+
+def test_a_test_row_with_an_unseen_element_is_unsupported(tmp_path):
+    rows = toy_rows()
+    rows[5]["atoms"] = bulk("Ar")
+    metrics = train_fold(toy_settings(tmp_path, write_parquet(tmp_path / "a.parquet", rows)))
+    assert metrics["test"]["unsupported"] == ["toy-5"]
+    assert [bool(value) for value in predictions(tmp_path)[:3]] == [True, False, True]
+
+
+@pytest.mark.parametrize("unit", ["steps", "epochs"])
+@pytest.mark.parametrize("last_step", [5, None])
+def test_a_stopped_run_resumes_to_the_same_result(tmp_path, data, monkeypatch, unit, last_step):
+    whole = toy_settings(tmp_path / "whole", data, schedule=ScheduleSettings(8, unit, 2))
+    train_fold(whole)
+    trainer = replace(whole.trainer, checkpoint_minutes=0)
+    stopped = replace(whole, run_dir=str(tmp_path / "stopped"), trainer=trainer)
+
+    def stop(self=None, trainer=None, *rest):
+        if last_step is None or trainer.global_step == last_step:
+            raise RuntimeError("stopped")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
+        patch.setattr(
+            *((Monitor, "on_train_batch_start") if last_step else (run, "save_model")), stop
+        )
+        train_fold(stopped)
+    assert (tmp_path / "stopped/fold_0/checkpoint.ckpt").exists()
+    train_fold(stopped)
+    assert predictions(tmp_path / "stopped") == predictions(tmp_path / "whole")
+    histories = (read_csv(tmp_path / name / "fold_0/history.csv") for name in ("whole", "stopped"))
+    first, second = ([(row["steps"], row["train_mae"]) for row in rows] for rows in histories)
+    assert first == second
+
+
+def test_a_wall_time_schedule_decays_to_zero(tmp_path, data):
+    settings = toy_settings(tmp_path, data, schedule=ScheduleSettings(0.05, "minutes", 0))
+    assert train_fold(settings)["training"]["seconds"] >= 3
+    rates = [float(row["lr"]) for row in read_csv(tmp_path / "fold_0/history.csv")]
+    assert rates == sorted(rates, reverse=True)
+    assert rates[-1] < rates[0] / 3
+
+
+def test_a_finished_run_is_kept_and_a_changed_config_is_refused(tmp_path, data):
+    settings = toy_settings(tmp_path, data)
+    metrics, model = train_fold(settings), tmp_path / "fold_0/model.safetensors"
+    written = model.stat().st_mtime_ns
+    assert train_fold(settings) == metrics
+    with pytest.raises(
+        eform.InputError, match=r"seed was 0, now 1; optimizer.lr was 0.02, now 0.5"
+    ):
+        train_fold(replace(settings, seed=1, optimizer=OptimizerSettings(0.5, batch_nodes=32)))
+    write_parquet(data, toy_rows(seed=1))
+    with pytest.raises(eform.InputError, match="data_sha256"):
+        train_fold(settings)
+    assert model.stat().st_mtime_ns == written
+
+
+def test_fine_tuning_adds_elements_and_counts_the_test_rows_seen_before(tmp_path, data):
+    train_fold(toy_settings(tmp_path / "base", data))
+    base = str(tmp_path / "base")
+    same_fold = train_fold(toy_settings(tmp_path / "same", data, init_from=base))
+    assert same_fold["test"]["seen_by_init"] == 0
+
+    coppers = [{"id": "Cu", "atoms": bulk("Cu"), "e_form": 0.0, "test_fold": -1}]
+    copper = write_parquet(tmp_path / "copper.parquet", coppers)
+    train_fold(toy_settings(tmp_path / "wider", copper, init_from=base, fold="all"))
+    assert set(eform.load(tmp_path / "wider").elements) == {*eform.load(base).elements, "Cu"}
+    # The leak is still known after a step through other data.
+    leaky = toy_settings(tmp_path / "leaky", data, init_from=str(tmp_path / "wider"), fold=1)
+    assert train_fold(leaky)["test"]["seen_by_init"] == 12
+
+
+def test_a_production_model_trains_on_every_row(tmp_path, data):
+    metrics = train_fold(toy_settings(tmp_path, data, fold="all", refit=True))
+    assert (metrics["training"]["rows"], metrics["validation"], metrics["test"]) == (60, None, None)

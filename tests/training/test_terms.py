@@ -1,0 +1,95 @@
+import shutil
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from ase.build import bulk
+from support import random_model, read_csv, toy_rows, toy_settings, write_parquet
+
+from eform.crystal.graph import build_graph, find_nodes, graph_arrays
+from eform.crystal.neighbors import GraphSettings
+from eform.crystal.record import as_crystal
+from eform.model.forces import respond
+from eform.training.compiled import CompiledResponse
+from eform.training.optimizer import MuonAdamW
+from eform.training.run import train_fold
+from eform.training.settings import SpringSettings
+from eform.training.springs import Disturbance, draw_disturbance, spring_labels
+
+CRYSTAL = as_crystal(bulk("ZnO", "wurtzite", 3.25, c=5.2))
+
+
+def labels(moves, deformation):
+    disturbance, settings = Disturbance(moves, deformation), GraphSettings()
+    graph = graph_arrays([find_nodes(disturbance.apply(CRYSTAL), settings)], settings)
+    return spring_labels(graph, [disturbance], SpringSettings())
+
+
+def test_springs_rest_in_the_dft_geometry_and_rise_around_it():
+    for values in labels(np.zeros((len(CRYSTAL), 3)), np.eye(3)):
+        np.testing.assert_allclose(values, 0, atol=1e-12)
+    rng = np.random.default_rng(0)
+    rises = [labels(*draw_disturbance(len(CRYSTAL), SpringSettings(), rng))[0] for _ in range(20)]
+    assert min(rises) >= 0
+    assert np.median(rises) > 1e-3
+
+
+def test_spring_forces_and_virials_are_the_slopes_of_their_energy():
+    rng, step = np.random.default_rng(1), 1e-6
+    moves, direction = rng.normal(scale=0.05, size=(2, len(CRYSTAL), 3))
+    deformation, strain = np.diag([1.03, 0.98, 1.01]), np.array([[1, 2, 0], [2, 0, 1], [0, 1, 3]])
+    rise, virial, forces = labels(moves, deformation)
+    moved = labels(moves + step * direction, deformation)[0]
+    work = -(forces * (direction @ deformation)).sum() / len(CRYSTAL)
+    assert (moved - rise) / step == pytest.approx(work, rel=1e-3)
+    strained = labels(moves, deformation @ (np.eye(3) + step * strain))[0]
+    assert (strained - rise) / step == pytest.approx((virial * strain).sum(), rel=1e-3)
+
+
+def test_the_traced_force_terms_give_the_eager_gradients():
+    model = random_model()
+    network = model.network.double()
+    compiled = CompiledResponse(network, backend="aot_eager")
+    for scale in (1.0, 1.1):  # the second graph has the first one's shape, but other values
+        crystal = Disturbance(np.zeros(3), scale * np.eye(3)).apply(CRYSTAL)
+        graph = build_graph([crystal], model.graph, dtype=torch.float64)
+        gradients = [
+            torch.autograd.grad(sum(x.square().sum() for x in response), list(network.parameters()))
+            for response in (respond(network, graph, create_graph=True), compiled(graph))
+        ]
+        torch.testing.assert_close(*gradients)
+
+
+def test_our_muon_steps_as_torchs_does():
+    ours = random_model().network
+    theirs, start = deepcopy(ours), deepcopy(ours).blocks[0].atom_in.weight
+    optimizers = (
+        MuonAdamW(ours, 0.01, 0.03, torch.bfloat16),
+        torch.optim.Muon(
+            [theirs.blocks[0].atom_in.weight], 0.01, 0.03, adjust_lr_fn="match_rms_adamw"
+        ),
+    )
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    mine, other = (network.blocks[0].atom_in.weight - start for network in (ours, theirs))
+    assert (mine - other).norm() < 0.05 * other.norm()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_the_compiled_path_trains_as_the_eager_one_does(tmp_path):
+    data = write_parquet(tmp_path / "toy.parquet", toy_rows())
+    eager = toy_settings(tmp_path / "eager", data, 6, springs=SpringSettings())
+    eager = replace(eager, model=replace(eager.model, blocks=1))
+    trainer = replace(eager.trainer, compile=True)
+    losses = []
+    for settings in (eager, replace(eager, run_dir=str(tmp_path / "compiled"), trainer=trainer)):
+        train_fold(settings)
+        history = read_csv(f"{settings.run_dir}/fold_0/history.csv")
+        losses.append([float(row["train_mae"]) for row in history])
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
