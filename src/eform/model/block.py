@@ -26,23 +26,17 @@ def normalise(features: Tensor) -> Tensor:
 class Block(nn.Module):
     """Updates edges [N, K, edge_width] from their atoms and angles, then atoms [N, width]."""
 
-    def __init__(
-        self, width: int, edge_width: int, angle_channels: int, degree: int, state: bool, gate: bool
-    ) -> None:
+    def __init__(self, width: int, edge_width: int, angle_channels: int, degree: int) -> None:
         super().__init__()
-        self.gate = gate
         self.receive = nn.Linear(width, edge_width)
         self.send = nn.Linear(width, edge_width, bias=False)
-        if gate:
-            self.value = nn.Linear(width, edge_width)
-            nn.init.ones_(self.value.bias)
         self.edge_in = nn.Linear(edge_width, edge_width, bias=False)
         self.angle_in = nn.Linear(edge_width, angle_channels, bias=False)
         self.angle_out = nn.Linear(angle_channels * degree, edge_width, bias=False)
         self.edge_hidden = nn.Linear(edge_width, edge_width, bias=False)
         self.edge_out = nn.Linear(edge_width, edge_width, bias=False)
         self.atom_in = nn.Linear(width + edge_width, 2 * width)
-        self.state_in = nn.Linear(width, 2 * width, bias=False) if state else None
+        self.state_in = nn.Linear(width, 2 * width, bias=False)
         self.atom_out = nn.Linear(2 * width, width, bias=False)
         for layer in (
             self.receive,
@@ -62,14 +56,9 @@ class Block(nn.Module):
         first = silu(self.edge_in(edges) + self.receive(normal).unsqueeze(1) + sent)
         invariants = torch.bmm(angles, self.angle_in(first)).reshape(*sender.shape, -1)
         message = self.edge_out(silu(self.edge_hidden(first) + self.angle_out(invariants)))
-        if self.gate:
-            total = (message * embedding(sender, self.value(normal)) * fade.unsqueeze(-1)).sum(
-                dim=1
-            )
-        else:
-            total = (silu(message) * fade.unsqueeze(-1)).sum(dim=1)
+        total = (silu(message) * fade.unsqueeze(-1)).sum(dim=1)
+        # The labels' corrections depend on the whole composition, so each atom sees its crystal.
+        state = global_add_pool(normal * weight.unsqueeze(1), batch, crystals)
         hidden = self.atom_in(torch.cat([normal, total], dim=-1))
-        if self.state_in is not None:
-            state = global_add_pool(normal * weight.unsqueeze(1), batch, crystals)
-            hidden = hidden + embedding(batch, self.state_in(state))
+        hidden = hidden + embedding(batch, self.state_in(state))
         return atoms + self.atom_out(silu(hidden)), edges + 0.5 * message

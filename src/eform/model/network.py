@@ -25,8 +25,6 @@ class NetworkSettings:
     edge_width: int = 64
     angle_channels: int = 8
     degree: int = 4
-    state: bool = True
-    gate: bool = False
 
     def __post_init__(self) -> None:
         if min(self.blocks, self.width, self.edge_width, self.angle_channels, self.degree) < 1:
@@ -51,14 +49,7 @@ class Network(nn.Module):
         self.edge_embedding = nn.Linear(bases.RADIAL_SIZE, settings.edge_width, bias=False)
         nn.init.normal_(self.edge_embedding.weight, std=0.2)
         self.blocks = nn.ModuleList(
-            Block(
-                width,
-                settings.edge_width,
-                settings.angle_channels,
-                settings.degree,
-                settings.state,
-                settings.gate,
-            )
+            Block(width, settings.edge_width, settings.angle_channels, settings.degree)
             for _ in range(settings.blocks)
         )
         self.readout_hidden = nn.Linear(width, width)
