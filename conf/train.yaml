@@ -29,8 +29,8 @@ schedule:
   warmup_steps: 50
 
 optimizer:
-  lr: 0.003
-  weight_decay: 0.03
+  lr: 0.002
+  weight_decay: 0.1
   batch_nodes: 1024
   full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
 

@@ -21,7 +21,7 @@ CORE_STRENGTH = 100.0  # eV
 @dataclass(frozen=True)
 class NetworkSettings:
     blocks: int = 4
-    width: int = 128
+    width: int = 160
     edge_width: int = 64
     angle_channels: int = 8
     degree: int = 4

@@ -29,8 +29,8 @@ class ScheduleSettings:
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    lr: float = 3e-3
-    weight_decay: float = 0.03
+    lr: float = 2e-3
+    weight_decay: float = 0.1
     batch_nodes: int = 1024
     full_rate_nodes: int = 1000
 
