@@ -40,6 +40,7 @@ springs:               # the terms that teach relaxation; see docs/model.md
   max_atoms: 40        # the largest cell that is disturbed
   elemental_share: 0.1 # the least share of single-element cells among them
   stiffness: 3.0       # eV/Å², of a 2.5 Å bond
+  floor: 0.0           # eV; every pair of neighbours gets this over its length squared, too
   bulk: 2.0            # eV/atom, of the spring on the logarithm of the volume
   rattle: 0.08         # Å
   shear: 0.03

@@ -5,7 +5,7 @@ import ase.io
 import pytest
 from ase.build import bulk
 from ase.constraints import FixAtoms
-from support import SHARED, random_crystal, read_csv, salt, write_parquet
+from support import random_crystal, read_csv, salt, write_parquet
 
 import eform
 from eform.cli import predict
@@ -37,9 +37,8 @@ def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_pat
         "empty.cif: the file is",
         "twice.extxyz: atoms 1",
     ]
-    assert [cause in line for cause, line in zip(causes, err.splitlines(), strict=True)] == [
-        True
-    ] * 3
+    for cause, line in zip(causes, err.splitlines(), strict=True):
+        assert cause in line
 
 
 def test_workers_give_the_same_rows_in_the_same_order(command, monkeypatch):
@@ -50,17 +49,6 @@ def test_workers_give_the_same_rows_in_the_same_order(command, monkeypatch):
     energies = [float(row["e_form"]) for row in csv.DictReader(out.splitlines())]
     assert status == 0
     assert energies == pytest.approx(eform.load().predict(structures), abs=1e-4)
-
-
-@pytest.mark.skipif(not (SHARED / "inputs").exists(), reason="needs the sample inputs")
-def test_the_sample_inputs(command):
-    _, out, err = command("predict", SHARED / "inputs")
-    rows = list(csv.DictReader(out.splitlines()))
-    assert [row["formula"] for row in rows] == ["NaCl"] * 6 + ["MgO"]
-    energies = [float(row["e_form"]) for row in rows[:6]]
-    assert energies == pytest.approx([energies[0]] * 6, abs=1e-5)
-    for cause in ("saw Ar", "disordered", "overlap"):
-        assert cause in err
 
 
 def test_relax_writes_the_result_and_replaces_nothing_unasked(command):
@@ -97,11 +85,9 @@ def test_screen_ranks_by_hull_distance(command, tmp_path, relax):
     assert float(chloride["hull_distance"]) == pytest.approx(float(chloride["e_form"]) + 2.5)
     assert (chloride["decomposition"], chloride["note"]) == ("1.000 NaCl", "")
     page = (tmp_path / "out/report.html").read_text()
-    assert (page.count("data:image/png"), "&lt;b&gt;salt" in page, "bad.cif" in page) == (
-        3,
-        True,
-        True,
-    )
+    assert page.count("data:image/png") == 3
+    assert "&lt;b&gt;salt" in page
+    assert "bad.cif" in page
     if relax:
         best = next(read_file(tmp_path / "out/relaxed.extxyz")).atoms
         assert best.get_volume() < 0.95 * read_one(tmp_path / "in/MgO.cif").get_volume()

@@ -1,8 +1,9 @@
 import json
 import os
-import shutil
+import signal
 import subprocess
 
+import psutil
 import pytest
 import yaml
 from support import ROOT, eform_command, read_csv, run_eform, toy_rows, wait_until, write_parquet
@@ -110,7 +111,8 @@ def test_a_preempted_submitit_job_resumes(train, tmp_path):
     with subprocess.Popen(eform_command(*train)) as process:
         wait_until((tmp_path / "a/fold_0/checkpoint.ckpt").exists, process)
         (job,) = tmp_path.glob("a/.hydra/.submitit/*/*_submitted.pkl")
-        subprocess.run([shutil.which("pkill"), "-USR2", "-P", job.parent.name], check=True)
+        (task,) = psutil.Process(int(job.parent.name)).children()
+        task.send_signal(signal.SIGUSR2)
         assert process.wait(300) == 0
     assert "Resuming" in "".join(log.read_text() for log in job.parent.glob("*_log.*"))
     assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "300"

@@ -48,6 +48,7 @@ class SpringSettings:
     max_atoms: int = 40
     elemental_share: float = 0.1
     stiffness: float = 3.0
+    floor: float = 0.0
     bulk: float = 2.0
     rattle: float = 0.08
     shear: float = 0.03

@@ -62,6 +62,8 @@ def spring_labels(
     np.minimum.at(nearest, receiver, rest)
     factor = 1 / ((rest / 2.5) ** 5 + 1 / MAX_STIFFNESS_FACTOR)
     stiffness = settings.stiffness * factor * np.exp(-4 * (rest / nearest[receiver] - 1))
+    # Bonds alone leave tilts and shears free, and a relaxation would drift along them.
+    stiffness += settings.floor / rest**2
     decay = 3 / rest
     depth, closeness = stiffness / (4 * decay**2), np.exp(-decay * (length - rest))
     by_pair = (2 * depth * decay * (1 - closeness) * closeness / length)[:, None] * vector
