@@ -36,18 +36,18 @@ optimizer:
 
 springs:               # the terms that teach relaxation; see docs/model.md
   enabled: true
-  batch_atoms: 256
-  max_atoms: 40        # the largest cell that is disturbed
-  elemental_share: 0.1 # the least share of single-element cells among them
+  batch_atoms: 128
+  max_atoms: 32        # the largest cell that is disturbed
+  elemental_share: 0.25 # the least share of single-element cells among them
   stiffness: 3.0       # eV/Å², of a 2.5 Å bond
-  floor: 0.0           # eV; every pair of neighbours gets this over its length squared, too
+  floor: 3.0           # eV; every pair of neighbours gets this over its length squared, too
   bulk: 2.0            # eV/atom, of the spring on the logarithm of the volume
   rattle: 0.08         # Å
   shear: 0.03
   strain: 0.05         # of all three lattice vectors alike
-  energy_weight: 0.3
-  force_weight: 0.1
-  virial_weight: 0.1
+  energy_weight: 0.1
+  force_weight: 0.03
+  virial_weight: 0.03
 
 hydra:
   help:

@@ -18,8 +18,8 @@ class CompiledResponse:
     into one plain function, which it then differentiates once.
     """
 
-    def __init__(self, network: Network, backend: str = "inductor") -> None:
-        self.network, self.backend = network, backend
+    def __init__(self, network: Network, backend: str = "inductor", bf16: bool = False) -> None:
+        self.network, self.backend, self.bf16 = network, backend, bf16
         self._function: Callable[..., tuple[Tensor, Tensor, Tensor]] | None = None
 
     def __call__(self, graph: CrystalGraph) -> Response:
@@ -35,7 +35,8 @@ class CompiledResponse:
         def with_slopes(state: dict[str, Tensor], inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             geometry = [tensor.detach().requires_grad_() for tensor in inputs[:2]]
             arguments = (*geometry, *inputs[2:], len(graph.nodes))
-            energies = torch.func.functional_call(self.network, state, arguments)
+            with torch.autocast(inputs[0].device.type, torch.bfloat16, self.bf16, False):
+                energies = torch.func.functional_call(self.network, state, arguments)
             return energies, *torch.autograd.grad(energies.sum(), geometry, create_graph=True)
 
         traced = make_fx(with_slopes)(state, network_inputs(graph))

@@ -42,7 +42,7 @@ class FormationEnergy(LightningModule):
         if compiled:
             torch.compiler.reset()  # earlier runs in this process count towards a recompile limit
             self.atomic_energies = torch.compile(network.forward, dynamic=False)
-            self.respond = CompiledResponse(network)
+            self.respond = CompiledResponse(network, bf16=bf16)
 
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
@@ -63,7 +63,6 @@ class FormationEnergy(LightningModule):
         loss = energy_error(atomic, graph)
         errors = {"train_mae": loss.detach()}
         if "springs" in batch:
-            # In fp32: near a minimum, a force is a small difference of large terms.
             response = self.respond(batch["springs"])
             for name, error in spring_errors(response, batch["springs"]).items():
                 loss = loss + getattr(self.settings.springs, f"{name}_weight") * error

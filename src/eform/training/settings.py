@@ -44,18 +44,18 @@ class OptimizerSettings:
 @dataclass(frozen=True)
 class SpringSettings:
     enabled: bool = False
-    batch_atoms: int = 256
-    max_atoms: int = 40
-    elemental_share: float = 0.1
+    batch_atoms: int = 128
+    max_atoms: int = 32
+    elemental_share: float = 0.25
     stiffness: float = 3.0
-    floor: float = 0.0
+    floor: float = 3.0
     bulk: float = 2.0
     rattle: float = 0.08
     shear: float = 0.03
     strain: float = 0.05
-    energy_weight: float = 0.3
-    force_weight: float = 0.1
-    virial_weight: float = 0.1
+    energy_weight: float = 0.1
+    force_weight: float = 0.03
+    virial_weight: float = 0.03
 
     def __post_init__(self) -> None:
         _require(
