@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - quiet_hydra
   - data: matbench
   - model: default
   - trainer: default
@@ -7,7 +8,6 @@ defaults:
   - experiment: null
   - sweep: null
   - launcher: null
-  - quiet_hydra
 
 run_dir: runs/default  # each fold writes to <run_dir>/fold_<k>
 fold: 0                # 0 to 4, or `all` to train on every row

@@ -2,7 +2,7 @@
 method: bayes
 metric: {name: final_val_mae, goal: minimize}
 parameters:
-  optimizer.lr: {distribution: log_uniform_values, min: 0.001, max: 0.02}
+  optimizer.lr: {distribution: log_uniform_values, min: 0.0005, max: 0.01}
   optimizer.weight_decay: {distribution: log_uniform_values, min: 0.003, max: 0.3}
 command:
   - eform

@@ -10,6 +10,9 @@ run_dir: ${sweep_dir}/trial_${hydra:job.num}
 
 hydra:
   mode: MULTIRUN
+  hydra_logging:
+    loggers:
+      alembic: {level: WARNING}
   sweep:
     dir: ${sweep_dir}
   sweeper:
@@ -18,5 +21,5 @@ hydra:
     n_trials: 20
     n_jobs: 1
     params:
-      optimizer.lr: tag(log, interval(0.001, 0.02))
+      optimizer.lr: tag(log, interval(0.0005, 0.01))
       optimizer.weight_decay: tag(log, interval(0.003, 0.3))

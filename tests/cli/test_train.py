@@ -101,8 +101,8 @@ def test_a_wandb_sweeps_command_runs(train, tmp_path):
 def test_two_processes_share_the_epochs(train, tmp_path):
     train += ["schedule.unit=epochs", "schedule.length=4", "trainer.accelerator=cpu"]
     succeed(*train, "trainer.devices=2", "run_dir=ddp")
-    # 72 training rows of two nodes make five batches an epoch.
-    assert read_csv(tmp_path / "ddp/fold_0/history.csv")[-1]["steps"] == "10"
+    # 72 training rows make nine batches an epoch, and each step takes two.
+    assert read_csv(tmp_path / "ddp/fold_0/history.csv")[-1]["steps"] == "18"
     assert len(read_csv(tmp_path / "ddp/fold_0/predictions.csv")) == 20
 
 
