@@ -37,8 +37,8 @@ def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_pat
         "empty.cif: the file is",
         "twice.extxyz: atoms 1",
     ]
-    for cause, refusal in zip(causes, err.split("error: ")[1:], strict=True):
-        assert refusal.startswith(cause)
+    for cause, refusal in zip(causes, err.splitlines(), strict=True):
+        assert refusal.startswith(f"error: {cause}")
 
 
 def test_workers_give_the_same_rows_in_the_same_order(command, monkeypatch):

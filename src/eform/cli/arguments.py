@@ -2,12 +2,15 @@
 
 import argparse
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from tqdm import tqdm
 
 from eform.inference.relaxation import RelaxSettings
 
+Item = TypeVar("Item")
 FORMATS = "CIF, POSCAR, extxyz, pymatgen JSON, ASE .traj or .db, gzipped or not"
 
 
@@ -32,6 +35,11 @@ def add_relax_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps", type=int, default=RelaxSettings.steps, help="at most (default: %(default)s)"
     )
+
+
+def progress(items: Iterable[Item], name: str, total: int | None = None) -> Iterator[Item]:
+    """A bar on a terminal only: in a log file it would share its line with the refusals."""
+    return iter(tqdm(items, name, total, unit=" structures", delay=2, disable=None))
 
 
 def report_refusal(source: str, cause: object) -> None:

@@ -7,9 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tqdm import tqdm
-
-from eform.cli.arguments import FORMATS, new_parser, report_refusal
+from eform.cli.arguments import FORMATS, new_parser, progress, report_refusal
 from eform.crystal.files.reader import Entry, read_paths
 from eform.crystal.record import as_crystal
 from eform.parallel import chunks, ordered_map
@@ -40,7 +38,7 @@ def main(arguments: list[str]) -> int:
     writer.writerow(["source", "formula", "e_form"])
     refused = False
     rows = chain.from_iterable(ordered_map(work, chain(head, entries), parallel))
-    for source, formula, result in tqdm(rows, "Predicting", unit=" structures", delay=2):
+    for source, formula, result in progress(rows, "Predicting"):
         if isinstance(result, float):
             writer.writerow([csv_cell(source), formula, f"{result:.6f}"])
         else:

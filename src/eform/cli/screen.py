@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from tqdm import tqdm
-
-from eform.cli.arguments import FORMATS, add_relax_limits, new_parser, report_refusal
+from eform.cli.arguments import FORMATS, add_relax_limits, new_parser, progress, report_refusal
 from eform.crystal.files.reader import read_paths
 from eform.errors import InputError
 from eform.inference.relaxation import RelaxSettings
@@ -56,7 +54,7 @@ def main(arguments: list[str]) -> int:
             readable.append(entry)
     hull, ranked = Hull(reference.table), []
     outcomes = screen(predictor, hull, [entry.atoms for entry in readable], relax)
-    for index, outcome in tqdm(outcomes, "Screening", len(readable), unit="crystal", delay=2):
+    for index, outcome in progress(outcomes, "Screening", len(readable)):
         if isinstance(outcome, InputError):
             report_refusal(readable[index].source, outcome)
             refused.append((readable[index].source, str(outcome)))
