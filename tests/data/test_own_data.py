@@ -28,6 +28,7 @@ def folder(tmp_path):
         "007\t-1.5\nMP-2\t0.25\n".encode("utf-16"),
         b"007   -1.5\nmp-2  2.5e-1\n",
         b',id,gap,e_form\n0,"007",3,-1.5\n1,mp-2,1,0.25\n',
+        b",id,e_form\n,007,-1.5\n,mp-2,0.25\n",
         b"E_FORM,ID\n-1.5,007\n0.25,mp-2\n",
     ],
 )

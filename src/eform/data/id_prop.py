@@ -3,6 +3,8 @@
 import csv
 import math
 from collections import defaultdict
+from itertools import takewhile
+from operator import not_
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +88,10 @@ def _cells(text: str) -> list[tuple[int, list[str]]]:
     try:
         for separator in SEPARATORS:
             if len(split(lines[0][1], separator)) > 1:
-                return [(number, split(line, separator)) for number, line in lines]
+                rows = [(number, split(line, separator)) for number, line in lines]
+                # A spreadsheet's table need not start in its first column.
+                margin = min(len(list(takewhile(not_, cells))) for _, cells in rows)
+                return [(number, cells[margin:]) for number, cells in rows]
     except csv.Error as error:
         raise InputError(f"the table is not CSV: {error}") from error
     raise InputError(f"row {lines[0][0]} needs an id and a target")
