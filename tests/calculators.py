@@ -1,5 +1,6 @@
 """Calculators for worker processes, which must be able to import them."""
 
+import atexit
 import os
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ class Troubled(EMT):
     def __init__(self, folder):
         super().__init__()
         self.folder = Path(folder)
+        atexit.register((self.folder / "cleaned-up").touch)
 
     def calculate(self, atoms, *arguments):
         element = atoms.symbols[0]

@@ -57,6 +57,11 @@ def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
     assert "&lt;i&gt;fcc" in page
 
 
+def test_a_healthy_worker_gets_to_clean_up(tmp_path):
+    run_potential(troubled(tmp_path), corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=1)
+    assert (tmp_path / "cleaned-up").exists()
+
+
 def test_the_same_call_resumes_and_another_potential_is_refused(tmp_path):
     corpus = corpus_with("Pd")
     run = partial(run_potential, troubled(tmp_path), corpus, ["sp"], tmp_path)

@@ -16,6 +16,7 @@ from eform.inference.relaxation import RelaxSettings, relax
 Job = tuple[Atoms, str]
 Outcome = dict[str, Any]
 DEATHS_PER_JOB = 2
+GRACE = 5.0  # seconds
 
 
 def run_jobs(
@@ -97,9 +98,11 @@ class _Worker:
         return None
 
     def stop(self) -> None:
+        self.pipe.close()
+        if self.loaded and self.job is None:
+            self.process.join(GRACE)  # an idle worker leaves by itself, and frees what it holds
         self.process.kill()
         self.process.join()
-        self.pipe.close()
 
 
 def _serve(
