@@ -3,6 +3,7 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 from support import NOBLE_GASES, salt
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import eform
 from eform.inference.batch_relaxation import relax_many
@@ -71,3 +72,21 @@ def test_a_batch_takes_the_steps_that_ase_takes(calculator):
         assert ends[index].steps == alone.steps > 3
         assert ends[index].energy == pytest.approx(alone.energy, abs=1e-7)
         np.testing.assert_allclose(ends[index].atoms.positions, alone.atoms.positions, atol=1e-4)
+
+
+def test_small_cells_relax_on_one_blas_thread_and_give_the_others_back(calculator, monkeypatch):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during, nodes = [], calculator.predictor.nodes
+
+    def watched(*arguments, **options):
+        during.append(threads())
+        return nodes(*arguments, **options)
+
+    monkeypatch.setattr(calculator.predictor, "nodes", watched)
+    with threadpool_limits(2, "blas"):
+        relax(disturbed(CRYSTALS[1], 1.02), calculator, "full", RelaxSettings(steps=2))
+        list(relax_many(calculator.predictor, [disturbed(CRYSTALS[1], 1.03)], steps=2))
+        assert during == [{1}] * 6
+        assert threads() == {2}

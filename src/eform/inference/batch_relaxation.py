@@ -15,7 +15,7 @@ from eform.crystal.record import Crystal
 from eform.errors import InputError
 from eform.inference.calculator import crystal_results, warn_unless_taught_to_relax
 from eform.inference.predictor import Predictor
-from eform.inference.relaxation import Relaxed, check_runaway, check_size
+from eform.inference.relaxation import Relaxed, check_runaway, check_size, optimizer_threads
 
 START_CURVATURE = 70.0  # eV/Å²
 MAX_STEP = 0.2  # Å
@@ -38,7 +38,9 @@ def relax_many(
                 yield following[0], error
         if not active:
             return
-        for index, outcome in _step_all(predictor, active, fmax, steps):
+        with optimizer_threads(max(len(descent.start) for descent in active.values())):
+            ended = _step_all(predictor, active, fmax, steps)
+        for index, outcome in ended:
             del active[index]
             yield index, outcome
 

@@ -1,5 +1,6 @@
 """Relax a crystal with any ASE calculator."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from ase import Atoms
 from ase.constraints import FixAtoms
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS, FIRE, LBFGS
+from threadpoolctl import threadpool_limits
 
 from eform.errors import InputError
 
@@ -14,6 +16,7 @@ MODES = ("sp", "hydro", "full")
 OPTIMIZERS = {"BFGS": BFGS, "FIRE": FIRE, "LBFGS": LBFGS}
 RUNAWAY_VOLUME_FACTOR = 10.0
 MAX_BFGS_ATOMS = 2000  # its Hessian is dense
+MAX_SERIAL_ATOMS = 200  # above this, the Hessian is large enough to keep threads busy
 
 
 class RunawayError(InputError):
@@ -75,6 +78,11 @@ def check_runaway(energy: float, volume_ratio: float) -> None:
         raise RunawayError(f"the relaxation ran away, to {volume_ratio:.2g} times the volume")
 
 
+def optimizer_threads(atom_count: int) -> AbstractContextManager[object]:
+    """One BLAS thread for small cells: idle ones spin, and take the cores that torch needs."""
+    return threadpool_limits(1, "blas") if atom_count <= MAX_SERIAL_ATOMS else nullcontext()
+
+
 def relax(start: Atoms, calculator: object, mode: str, settings: RelaxSettings) -> Relaxed:
     """Relax a copy of `start`: nothing (`sp`), the volume (`hydro`) or everything (`full`)."""
     if mode not in MODES:
@@ -94,7 +102,8 @@ def relax(start: Atoms, calculator: object, mode: str, settings: RelaxSettings) 
         cell_filter = FrechetCellFilter(atoms, hydrostatic_strain=mode == "hydro")
         optimizer = OPTIMIZERS[settings.optimizer](cell_filter, logfile=None)
         optimizer.attach(check)
-        converged = bool(optimizer.run(fmax=settings.fmax, steps=settings.steps))
+        with optimizer_threads(len(atoms)):
+            converged = bool(optimizer.run(fmax=settings.fmax, steps=settings.steps))
         steps = optimizer.nsteps
     check()
     end = atoms.copy()
