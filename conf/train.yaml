@@ -2,7 +2,6 @@ defaults:
   - _self_
   - quiet_hydra
   - data: matbench
-  - model: default
   - trainer: default
   - logger: csv
   - experiment: null
@@ -22,6 +21,13 @@ graph:
   neighbors: 20        # K
   shell_width: 0.4     # w, Å
   max_radius: 8.0      # Å
+
+model:                 # not a group: a folder conf/model would capture the `model=` of evaluate
+  blocks: 4
+  width: 160           # features of an atom
+  edge_width: 64
+  angle_channels: 8
+  degree: 4            # of the Legendre polynomials of bond angles
 
 schedule:
   length: 100

@@ -94,7 +94,7 @@ def test_screen_ranks_by_hull_distance(command, tmp_path, relax):
     assert "exists" in command("screen", *arguments)[2]
 
 
-def test_ordering_takes_the_shipped_model_and_any_calculator(command, tmp_path):
+def test_ordering_takes_any_model_and_any_calculator(command, tmp_path, random_model_path):
     forms = {"fcc": (3.62, 0.0), "bcc": (2.88, 0.04), "sc": (2.4, 0.45)}
     rows = [{"id": k, "atoms": bulk("Cu", k, a), "e_form": e} for k, (a, e) in forms.items()]
     task = [
@@ -114,3 +114,9 @@ def test_ordering_takes_the_shipped_model_and_any_calculator(command, tmp_path):
         (name, mode) for name in ("eform", "EMT") for mode in ("sp", "hydro", "full")
     }
     assert all(float(line["mean_spearman"]) >= 0.5 for line in board)
+
+    mine = [f"model={random_model_path}", "modes=[sp]", "out_dir=mine", "workers=1"]
+    assert command("evaluate", *task, *mine)[0] == 0
+    energies = [float(line["energy"]) for line in read_csv("mine/rows.csv")]
+    expected = eform.load(random_model_path).predict([row["atoms"] for row in rows])
+    assert sorted(energies) == pytest.approx(sorted(expected), abs=1e-4)
