@@ -24,18 +24,27 @@ def seconds(calculator: object, structures: list[Atoms]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model")
-    ours = eform.Calculator(parser.parse_args().model)
-    calculators = {"eform": ours, "CHGNet": CHGNetCalculator(use_device="cpu")}
+    model = parser.parse_args().model
+    ours = eform.Calculator(model)
+    calculators = {
+        "CHGNet": CHGNetCalculator(use_device="cpu"),
+        "eform": ours,
+        "eform, compiled": eform.Calculator(model, compile=True),
+    }
     warnings.simplefilter("ignore")
     polymorphs = matcalc_corpus().polymorphs
     structures = [p.crystal.to_atoms() for p in polymorphs if p.element in ours.predictor.elements]
+    # One atom is a shape of its own to the compiler.
+    warm_up = [*structures[:10], min(structures, key=len)]
+    print(f"{len(structures)} structures on {torch.get_num_threads()} threads")
     totals = {}
     for name, calculator in calculators.items():
-        seconds(calculator, structures[:10])  # warm up
+        waited = seconds(calculator, warm_up)
         totals[name] = seconds(calculator, structures)
-        print(f"{name}: {1000 * totals[name] / len(structures):.2f} ms a structure")
-    ratio = totals["CHGNet"] / totals["eform"]
-    print(f"{len(structures)} structures on {torch.get_num_threads()} threads: ratio {ratio:.1f}")
+        print(
+            f"{name}: {1000 * totals[name] / len(structures):.2f} ms a structure, "
+            f"ratio {totals['CHGNet'] / totals[name]:.1f}, after {waited:.0f} s of warm-up"
+        )
 
 
 if __name__ == "__main__":

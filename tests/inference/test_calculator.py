@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 from ase.calculators.calculator import PropertyNotImplementedError
@@ -140,3 +141,16 @@ def test_a_model_without_force_training_warns(attach):
     atoms.calc.predictor.model.provenance["relaxes"] = False
     with pytest.warns(UserWarning, match="experiment=relax"):
         atoms.get_forces()
+
+
+def test_the_compiled_calculator_agrees_on_cells_of_any_size(attach, random_model_path):
+    compiled = eform.Calculator(random_model_path, dtype="float64", compile=True)
+    for size in (2, 3, 5):
+        atoms = attach(bulk("NaCl", "rocksalt", 5.5).repeat((size, 1, 1)))
+        atoms.rattle(0.1, size)
+        compiled.calculate(atoms)
+        for name in ("energies", "forces", "stress"):
+            assert compiled.results[name] == pytest.approx(atoms.calc.get_property(name, atoms))
+    with torch.profiler.profile() as profile:
+        compiled.calculate(atoms)
+    assert any("Compiled" in event.name for event in profile.events())

@@ -23,16 +23,24 @@ CANNOT_RELAX = (
 class Calculator(calculator.Calculator):
     """Energy (eV, from the elements' reference states), forces (eV/Å) and stress (eV/Å³).
 
-    `model` is a model file or a run folder; with none, the shipped model.
+    `model` is a model file or a run folder; with none, the shipped model. `compile` makes calls
+    faster, after a minute or so of compiling; it needs g++.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
 
     def __init__(
-        self, model: ModelPath = None, device: str = "cpu", dtype: str = "float32", **kwargs: Any
+        self,
+        model: ModelPath = None,
+        device: str = "cpu",
+        dtype: str = "float32",
+        compile: bool = False,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.predictor = load(model, device, dtype)
+        if compile:
+            self.predictor.network.compile(dynamic=True)
 
     def _get_name(self) -> str:
         return "eform"
