@@ -25,6 +25,11 @@ def data_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def data_arguments(path: Path | None) -> list[str]:
+    """The overrides that make `eform train` read this data."""
+    return ["data=file", f"data.path={path}"] if path else []
+
+
 def fold_zero(path: Path | None) -> tuple[DataSet, Split]:
     """The data, split as `train.py fold=0` splits it."""
     data = open_data(DataSettings("file", str(path)) if path else DataSettings())

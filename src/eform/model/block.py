@@ -1,4 +1,4 @@
-"""One round of message passing."""
+"""One round of message passing. `training/fused` repeats it in C++, so change both."""
 
 from typing import NamedTuple
 

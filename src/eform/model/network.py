@@ -14,6 +14,7 @@ from eform.errors import InputError
 from eform.model import bases
 from eform.model.block import Block, Layout
 
+FADE = 0.25  # keeps a sum over edges near the size of one
 CORE_REACH = 0.65  # of the sum of covalent radii: shorter than real bonds
 CORE_STRENGTH = 100.0  # eV
 
@@ -69,18 +70,33 @@ class Network(nn.Module):
         """Each node's atomic energy in eV, [N]. See `CrystalGraph` for the arguments."""
         distance = vector.square().sum(dim=-1).sqrt()
         envelope = bases.envelope(distance, radius.unsqueeze(1))
-        fade = 0.25 * envelope
-        edges = self.edge_embedding(2 * bases.gaussians(distance, 0.11))
+        fade = FADE * envelope
+        atoms, edges = self.embed_atoms(numbers, radius), self.embed_edges(distance)
         angles = bases.angle_kernel(vector / distance.unsqueeze(-1), fade, self.settings.degree)
-        angles = angles.to(edges.dtype)
-        elements = self.element_embedding + self.table @ self.table_embedding
-        atoms = embedding(numbers, elements) + 0.3 * self.radius_embedding(
-            bases.gaussians(radius, 0.3)
-        )
-        layout = Layout(sender, weight, batch, crystals, fade, angles)
+        layout = Layout(sender, weight, batch, crystals, fade, angles.to(edges.dtype))
         for block in self.blocks:
             atoms, edges = block(atoms, edges, layout)
-        with torch.autocast(vector.device.type, enabled=False):
+        return self.read_out(atoms, distance, envelope, numbers, sender, weight)
+
+    def embed_atoms(self, numbers: Tensor, radius: Tensor) -> Tensor:
+        elements = self.element_embedding + self.table @ self.table_embedding
+        by_radius: Tensor = self.radius_embedding(bases.gaussians(radius, 0.3))
+        return embedding(numbers, elements) + 0.3 * by_radius
+
+    def embed_edges(self, distance: Tensor) -> Tensor:
+        edges: Tensor = self.edge_embedding(2 * bases.gaussians(distance, 0.11))
+        return edges
+
+    def read_out(
+        self,
+        atoms: Tensor,
+        distance: Tensor,
+        envelope: Tensor,
+        numbers: Tensor,
+        sender: Tensor,
+        weight: Tensor,
+    ) -> Tensor:
+        with torch.autocast(atoms.device.type, enabled=False):
             learned = (silu(self.readout_hidden(atoms)) * self.readout).sum(dim=-1)
         energies = learned + self.offsets[numbers] + self._core(distance, envelope, numbers, sender)
         # Padding feels its crystal's state, so it must not add to the forces.

@@ -13,6 +13,7 @@ from eform.crystal.graph import CrystalGraph
 from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable
+from eform.training.fused.topology import whole_rows
 from eform.training.settings import RunSettings
 from eform.training.springs import SpringBatches
 
@@ -49,7 +50,7 @@ class FoldData(LightningDataModule):
                 yield rows, epoch + index / len(batches)
 
     def batch(self, number: int, rows: np.ndarray) -> Batch:
-        arrays = pad(self.graphs.arrays(rows), self.nodes, self.slots)
+        arrays = pad(self.graphs.arrays(rows), whole_rows(self.nodes), self.slots)
         arrays["label"] = extend(self.table.labels[rows], self.slots)
         batch = {"energies": CrystalGraph.from_arrays(arrays, torch.float32)}
         if self.springs:

@@ -14,6 +14,8 @@ from eform.model.network import Network, network_inputs
 from eform.storage import check_format
 from eform.training.batches import Batch
 from eform.training.compiled import CompiledResponse
+from eform.training.fused.kernel import can_fuse
+from eform.training.fused.network import fused_energies
 from eform.training.losses import energy_error, spring_errors
 from eform.training.optimizer import MuonAdamW
 from eform.training.schedule import Schedule
@@ -36,6 +38,7 @@ class FormationEnergy(LightningModule):
         self.progress = 0.0
         self.seconds_before = 0.0
         self.atomic_energies: Callable[..., Tensor] = network.forward
+        self.fused = bf16 and compiled and can_fuse(network.settings, settings.graph.neighbors)
         self.respond: Callable[[CrystalGraph], Response] = partial(
             respond, network, create_graph=True
         )
@@ -58,9 +61,7 @@ class FormationEnergy(LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
         graph = batch["energies"]
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            atomic = self.atomic_energies(*network_inputs(graph), len(graph.nodes))
-        loss = energy_error(atomic, graph)
+        loss = energy_error(self._energies(graph), graph)
         errors = {"train_mae": loss.detach()}
         if "springs" in batch:
             response = self.respond(batch["springs"])
@@ -68,6 +69,12 @@ class FormationEnergy(LightningModule):
                 loss = loss + getattr(self.settings.springs, f"{name}_weight") * error
                 errors[f"spring_{name}_mae"] = error.detach()
         return {"loss": loss, "errors": errors, "lr": rate}
+
+    def _energies(self, graph: CrystalGraph) -> Tensor:
+        if self.fused and self.device.type == "cpu":
+            return fused_energies(self.network, graph)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            return self.atomic_energies(*network_inputs(graph), len(graph.nodes))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["eform"] = {
