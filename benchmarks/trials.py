@@ -3,7 +3,8 @@
     python benchmarks/trials.py runs/trials --common "data=demo experiment=smoke" \\
         "seed=0" "seed=1" "model.width=64" "model.width=64 optimizer.lr=0.02"
 
-The same command resumes the queue. Include a few seeds, to see the noise.
+The same command resumes the queue. Include a few seeds, to see the noise. A trial may start with
+`without=PART`, for the parts that without.py can take out.
 """
 
 import argparse
@@ -21,10 +22,13 @@ from eform.training.folder import FORMAT
 def run_trial(folder: Path, common: str, trial: str) -> str:
     """Train, and return the trial's row of the table."""
     run_dir = folder / re.sub(r"[^\w.+-]+", "_", trial)
-    overrides = [*shlex.split(common), *shlex.split(trial), "test=false", f"run_dir={run_dir}"]
+    program, own = ["-m", "eform", "train"], shlex.split(trial)
+    if own and own[0].startswith("without="):
+        program = [str(Path(__file__).with_name("without.py")), own.pop(0).removeprefix("without=")]
+    overrides = [*shlex.split(common), *own, "test=false", f"run_dir={run_dir}"]
     run_dir.mkdir(parents=True, exist_ok=True)
     with (run_dir / "log.txt").open("a") as log:
-        command = [sys.executable, "-m", "eform", "train", *overrides]
+        command = [sys.executable, *program, *overrides]
         if subprocess.run(command, stdout=log, stderr=log).returncode:
             return f"| `{trial}` | failed: see {log.name} | | |"
     (path,) = run_dir.glob("fold_*/metrics.json")

@@ -14,7 +14,8 @@ from torch.optim.adamw import adamw
 
 from eform.model.network import Network
 
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+# Each is the odd quintic nearest to 1 on what the last leaves of singular values from 0.015 to 1.
+NEWTON_SCHULZ = ((7.7539, -21.573, 15.2782), (3.3682, -2.4323, 0.4733), (2.384, -1.6929, 0.3974))
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)
 
@@ -82,10 +83,13 @@ class MuonAdamW(torch.optim.Optimizer):
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of each matrix of [n, rows, columns] near to 1."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = (x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype).contiguous()
-    a, b, c = NEWTON_SCHULZ
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x.mT if tall else x
+    x = matrices.to(dtype)
+    for step, (a, b, c) in enumerate(NEWTON_SCHULZ):
+        gram = x.mT @ x if tall else x @ x.mT
+        if step == 0:
+            # This bounds the largest singular value more tightly than the norm of x would.
+            bound = gram.norm(dim=(1, 2), keepdim=True).clamp(min=1e-24)
+            x, gram = x * bound.rsqrt(), gram / bound
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
+    return x

@@ -55,6 +55,9 @@ struct Tile : Edges {
     }
 };
 
+// Spread over a tile's work, this has the next tile's rows in cache when their turn comes.
+INLINE void fetch(const bf16* lanes) { __builtin_prefetch(lanes, 0, 2); }
+
 // `total` starts at zero.
 void pass_messages(int nodes, const Edges& edges, const EdgeWeights& weights,
                    const EdgeRow* features, const Projection* atoms, SavedEdge* all_saved,
@@ -76,6 +79,7 @@ void pass_messages(int nodes, const Edges& edges, const EdgeWeights& weights,
             x += load(atoms[tile.receiver[row]].received + n);
             x += load(atoms[tile.sender[row]].sent + n);
             store(saved[row].first + n, x);
+            fetch(saved[rows + row].first + n), fetch(input[rows + row] + n);
             store(joined[row] + n, silu(x).value);
         });
         w_angle.apply({*joined, JOINED}, rows,
@@ -94,10 +98,13 @@ void pass_messages(int nodes, const Edges& edges, const EdgeWeights& weights,
             }
         w_hidden.apply({*joined, JOINED}, rows, [&](int row, int n, Lanes x) {
             store(saved[row].hidden + n, x);
+            fetch(saved[rows + row].hidden + n), fetch(updated[tile.base + row] + n);
+            if (n < INVARIANTS) fetch(saved[rows + row].invariants + n);
             store(hidden[row] + n, silu(x).value);
         });
         w_out.apply({*hidden, EDGE}, rows, [&](int row, int n, Lanes x) {
             store(saved[row].message + n, x);
+            fetch(saved[rows + row].message + n);
             store(updated[tile.base + row] + n, load(input[row] + n) + 0.5f * x);
             add(total[tile.receiver[row]] + n, silu(x).value * tile.fade[row]);
         });
@@ -141,6 +148,8 @@ void pass_messages_back(int nodes, const Edges& edges, const EdgeWeights& weight
         w_out.apply(by_layers, rows, [&](int row, int n, Lanes x) {
             const Silu hidden = silu(load(saved[row].hidden + n));
             store(joined[row] + n, hidden.value);
+            fetch(saved[rows + row].hidden + n), fetch(features[tile.base + row] + n);
+            if (n < INVARIANTS) fetch(saved[rows + row].invariants + n);
             store(by_joined[row] + n, x * hidden.slope);
         });
         add_gradient<TILE_EDGES>(sum.out, by_layers, inputs, rows);
@@ -162,6 +171,7 @@ void pass_messages_back(int nodes, const Edges& edges, const EdgeWeights& weight
             const Silu first = silu(load(saved[row].first + n));
             x *= first.slope;
             store(joined[row] + n, first.value);
+            fetch(saved[rows + row].first + n), fetch(by_features[tile.base + row] + n);
             store(by_layer[row] + n, x);
             add(by_received[tile.receiver[row]] + n, x);
             add(own_by_sent[tile.sender[row]] + n, x);
@@ -171,6 +181,8 @@ void pass_messages_back(int nodes, const Edges& edges, const EdgeWeights& weight
         add_gradient<TILE_EDGES>(sum.first, by_layers, {features[tile.base], EDGE}, rows);
         w_first.apply(by_layers, rows, [&](int row, int n, Lanes x) {
             store(by_features[tile.base + row] + n, x + by_output(row, n));
+            fetch(saved[rows + row].message + n);
+            if (by_updated) fetch(by_updated[tile.base + rows + row] + n);
         });
     }
 }

@@ -1,8 +1,9 @@
 """`Network.forward` by way of the kernel."""
 
 import ctypes
+import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from torch.nn.functional import pad
 from eform.crystal.graph import CrystalGraph
 from eform.model import bases
 from eform.model.block import Block
-from eform.model.network import FADE, Network
+from eform.model.network import FADE, Network, edge_basis
 from eform.training.fused.kernel import LANES, build_kernel
 from eform.training.fused.topology import Topology, list_edges, whole_rows
+
+TABLE_STEP = 0.0005  # Å; bf16 cannot tell the bases of closer lengths apart
 
 
 def fused_energies(network: Network, graph: CrystalGraph) -> Tensor:
@@ -28,10 +31,19 @@ def fused_energies(network: Network, graph: CrystalGraph) -> Tensor:
     envelope = bases.envelope(distance, graph.radius.unsqueeze(1))
     topology, length = list_edges(graph, distance, FADE * envelope)
     with torch.autocast("cpu", torch.bfloat16):
-        atoms, edges = network.embed_atoms(graph.numbers, graph.radius), network.embed_edges(length)
-    for block in network.blocks:
-        atoms, edges = _FusedBlock.apply(joined_weights(block), atoms, edges, kernel, topology)
-    return network.read_out(atoms, distance, envelope, graph.numbers, graph.sender, graph.weight)
+        atoms = network.embed_atoms(graph.numbers, graph.radius)
+        basis = _basis_table(math.ceil(graph.radius.max()))
+        edges = network.edge_embedding(basis.index_select(0, (length / TABLE_STEP).round().long()))
+        for block in network.blocks:
+            atoms, edges = _FusedBlock.apply(joined_weights(block), atoms, edges, kernel, topology)
+        return network.read_out(
+            atoms, distance, envelope, graph.numbers, graph.sender, graph.weight
+        )
+
+
+@cache
+def _basis_table(longest: int) -> Tensor:
+    return edge_basis(TABLE_STEP * torch.arange(round(longest / TABLE_STEP) + 1)).bfloat16()
 
 
 def joined_weights(block: Block) -> Tensor:

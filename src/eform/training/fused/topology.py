@@ -45,11 +45,12 @@ def list_edges(graph: CrystalGraph, distance: Tensor, fade: Tensor) -> tuple[Top
         return values.flatten(0, 1).numpy().take(slot, axis=0)
 
     length, faded = pick(distance), pick(fade)
-    faded[at + np.arange(len(at))] = 0
+    fillers = at + np.arange(len(at))
+    length[fillers], faded[fillers] = 1, 0
     indices = (np.append(0, np.cumsum(counts)), slot // slots, pick(graph.sender))
     start, receiver, sender = (torch.from_numpy(array).int() for array in indices)
     lengths = torch.from_numpy(length)
-    direction = torch.from_numpy(pick(graph.vector)) / lengths.unsqueeze(1)
+    direction = torch.from_numpy(pick(graph.vector / distance.unsqueeze(-1)))
     topology = Topology(
         start, receiver, sender, direction, torch.from_numpy(faded), graph.batch.int(), graph.weight
     )
