@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from ase.calculators.emt import EMT
 
-from eform import UnsupportedElementError
+from eform import Calculator, UnsupportedElementError
 
 
 class Troubled(EMT):
@@ -38,3 +38,19 @@ class Troubled(EMT):
         super().calculate(atoms, *arguments)
         if element == "Al":
             self.results["stress"] = np.array([-5.0, -5, -5, 0, 0, 0])
+
+
+def fragile_eform():
+    """The shipped model, in a process that gold kills and that nickel trips up."""
+    calculator = Calculator(dtype="float64")
+    find_nodes = calculator.predictor.nodes
+
+    def nodes(crystal):
+        if crystal.formula == "Au":
+            os._exit(1)
+        if crystal.formula == "Ni":
+            raise ValueError("tripped")
+        return find_nodes(crystal)
+
+    calculator.predictor.nodes = nodes
+    return calculator

@@ -17,3 +17,4 @@ relax:
 relax_max_atoms: null  # larger cells are left out of hydro and full
 workers: null          # null takes every core, or one worker on a GPU
 timeout: 3600          # seconds for one row
+batch_rows: 64         # cells that an eform model relaxes at once with BFGS; 1 uses ASE's own

@@ -3,6 +3,7 @@ devices: 1             # processes per node; more than one means DDP
 num_nodes: 1
 precision: auto        # auto takes bf16 where the hardware has it; or bf16, fp32
 compile: true
+cuda_graphs: false     # true replays the compiled passes as CUDA graphs; never run on a GPU
 threads: null          # null takes every core
 workers: null          # processes that prepare batches; null means none on a CPU, up to 8 on a GPU
 validations: 10        # in the whole run

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from calculators import Troubled
+from calculators import Troubled, fragile_eform
 from support import read_csv
 
 from eform import InputError
@@ -55,6 +55,29 @@ def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;b&gt;toy" in page
     assert "&lt;i&gt;fcc" in page
+
+
+def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
+    corpus, potential = corpus_with("Ar"), Potential("eform", fragile_eform, {})
+    tables = []
+    for size in (1, 3):
+        folder, modes = tmp_path / str(size), ["hydro", "full"]
+        run_potential(potential, corpus, modes, folder, RelaxSettings(), batch_rows=size)
+        tables.append(collect(corpus, [folder]).rows)
+    alone, together = tables
+    assert together.status.tolist() == ["unsupported", "done", "done", "done"] * 2
+    assert together.seconds[1] == together.seconds[2]
+    for column in ("energy", "steps", "volume_change"):
+        assert list(together[column]) == pytest.approx(list(alone[column]), abs=1e-6, nan_ok=True)
+
+
+def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):
+    corpus, potential = corpus_with("Au", "Ag", "Ni"), Potential("eform", fragile_eform, {})
+    run_potential(potential, corpus, ["hydro"], tmp_path, RelaxSettings(), batch_rows=2)
+    rows = collect(corpus, [tmp_path]).rows.set_index("id")
+    assert rows.status.tolist() == ["error", "done", "error", "done", "done", "done"]
+    assert "died twice" in rows.error["Au"]
+    assert "tripped" in rows.error["Ni"]
 
 
 def test_a_healthy_worker_gets_to_clean_up(tmp_path):

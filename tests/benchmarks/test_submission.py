@@ -62,6 +62,24 @@ def test_the_script_gives_settings_that_training_takes(folds, tmp_path, monkeypa
     assert "  neighbors: 8\n" in capsys.readouterr().out
 
 
+def test_an_ensemble_says_so_and_its_script_trains_every_member(folds, tmp_path, monkeypatch):
+    from matbench.bench import MatbenchBenchmark
+
+    def member(fold, seed):
+        return replace(fold, config=fold.config | {"seed": seed, "fold": fold.number})
+
+    commands = []
+    ensemble = [replace(fold, members=(member(fold, 7), member(fold, 8))) for fold in folds]
+    folder = write_submission(ensemble, tmp_path, SubmissionSettings())
+    assert "mean of 2 models" in json.loads((folder / "info.json").read_text())["notes"]
+    assert not MatbenchBenchmark.from_file(str(folder / "results.json.gz")).validate()
+    monkeypatch.setattr(subprocess, "run", lambda command, check: commands.append(command))
+    runpy.run_path(str(folder / "reproduce.py"))
+    assert len(commands) == 11
+    assert {"run_dir=runs/submission_1", "seed=8", "fold=4"} <= set(commands[-2])
+    assert "members=[runs/submission_0,runs/submission_1]" in commands[-1]
+
+
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

@@ -63,13 +63,15 @@ def test_hydro_moves_the_volume_alone(calculator):
     assert relax(start, calculator, "full", RelaxSettings()).displacement > 0.02
 
 
-def test_a_batch_takes_the_steps_that_ase_takes(calculator):
+@pytest.mark.parametrize("mode", ["full", "hydro"])
+def test_a_batch_takes_the_steps_that_ase_takes(calculator, mode):
     starts = [disturbed(atoms.repeat((1, 1, 2)), 1.04) for atoms in CRYSTALS]
-    ends = dict(relax_many(calculator.predictor, [*starts, bulk("Ar")]))
+    ends = relax_many(calculator.predictor, [*starts, bulk("Ar")], volume_only=mode == "hydro")
+    ends = dict(ends)
     assert isinstance(ends.pop(3), eform.UnsupportedElementError)
     for index, start in enumerate(starts):
-        alone = relax(start, calculator, "full", RelaxSettings())
-        assert ends[index].steps == alone.steps > 3
+        alone = relax(start, calculator, mode, RelaxSettings())
+        assert ends[index].steps == alone.steps > (3 if mode == "full" else 1)
         assert ends[index].energy == pytest.approx(alone.energy, abs=1e-7)
         np.testing.assert_allclose(ends[index].atoms.positions, alone.atoms.positions, atol=1e-4)
 

@@ -27,13 +27,18 @@ def evaluate(config: DictConfig) -> None:
 
 
 def score_folds(config: DictConfig) -> None:
+    from eform.benchmarks.matbench.ensemble import read_ensemble
     from eform.benchmarks.matbench.report import write_report
     from eform.benchmarks.matbench.scores import PUBLISHED, read_folds, summarise
     from eform.benchmarks.matbench.submission import SubmissionSettings, obstacle, write_submission
 
     settings = typed(SubmissionSettings, config.submission)
     run_dir = Path(str(config.run_dir)).expanduser()
-    folds = read_folds(run_dir)
+    named = config.members if OmegaConf.is_list(config.members) else [config.members]
+    members = [Path(str(path)).expanduser() for path in named]
+    if members and any(run_dir.glob("fold_*")):
+        raise InputError(f"{run_dir} holds a run of its own: give the ensemble another run_dir")
+    folds = read_ensemble(members) if members else read_folds(run_dir)
     summary = {"format": SUMMARY_FORMAT, **summarise(folds), "no_submission": obstacle(folds)}
     write_json(run_dir / "metrics.json", summary)
     write_report(folds, summary, run_dir / "report.html")
@@ -46,6 +51,8 @@ def score_folds(config: DictConfig) -> None:
         ours = "".join(f"{1000 * row[name]:9.2f}" for name in ("mae", "rmse", "max_error"))
         others = PUBLISHED.values() if isinstance(row["fold"], int) else []
         print(f"{row['fold']:<6}{ours}  ", *(f"{1000 * maes[row['fold']]:.1f}" for maes in others))
+    for member, mae in zip(members, summary["member_maes"], strict=True):
+        print(f"These are an ensemble's. Alone, {member} has a mean MAE of {1000 * mae:.2f}")
     print(f"Report: {run_dir / 'report.html'}")
     if summary["no_submission"]:
         print(f"No submission: {summary['no_submission']}")
@@ -78,6 +85,7 @@ def rank_polymorphs(config: DictConfig) -> None:
         relax_max_atoms: int | None
         workers: int | None
         timeout: float
+        batch_rows: int
 
     settings = typed(Settings, config)
     corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
@@ -92,6 +100,7 @@ def rank_polymorphs(config: DictConfig) -> None:
             relax_max_atoms=settings.relax_max_atoms,
             workers=cores if settings.workers is None else settings.workers,
             timeout=settings.timeout,
+            batch_rows=settings.batch_rows if _is_eform(settings.potential) else 1,
         )
     standings = collect(corpus, [out_dir, *map(Path.expanduser, settings.merge)], settings.seen_by)
     standings.write(out_dir)
@@ -104,6 +113,10 @@ def rank_polymorphs(config: DictConfig) -> None:
     print(f"Report: {out_dir / 'report.html'}")
 
 
+def _is_eform(config: dict[str, Any]) -> bool:
+    return bool(config["calculator"]["_target_"] == "eform.Calculator")
+
+
 def _potential(config: dict[str, Any], model: str | None) -> "Potential":
     import pooch
 
@@ -112,7 +125,7 @@ def _potential(config: dict[str, Any], model: str | None) -> "Potential":
 
     calculator = config["calculator"]
     make = partial(instantiate, OmegaConf.create(calculator))
-    if calculator["_target_"] != "eform.Calculator":
+    if not _is_eform(config):
         if model is not None and model not in calculator.values():
             raise InputError("model= is for potential=eform; see potential.calculator for others")
         return Potential(str(config["name"]), make, calculator)

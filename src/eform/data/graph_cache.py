@@ -34,18 +34,22 @@ class GraphCache:
         key = [table_folder.name, asdict(settings), symmetry]
         folder = cached_folder("graphs", key, partial(_build, table_folder, settings, symmetry))
         shapes = {"sender": (-1, settings.neighbors), "vector": (-1, settings.neighbors, 3)}
-        self._columns = {
+        self.columns = {
             name: np.asarray(np.memmap(folder / name, dtype, "r")).reshape(shapes.get(name, -1))
             for name, dtype in COLUMNS.items()
         }
-        self.nodes = self._columns.pop("nodes")
+        self.nodes = self.columns.pop("nodes")
         self._starts = np.cumsum(self.nodes) - self.nodes
+
+    def node_indices(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows' nodes lie in `columns`."""
+        return ranges(self._starts[rows], self.nodes[rows])
 
     def arrays(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The arrays of one `CrystalGraph` that holds these rows."""
         sizes = self.nodes[rows]
-        nodes = ranges(self._starts[rows], sizes)
-        arrays = {name: column[nodes] for name, column in self._columns.items()}
+        nodes = self.node_indices(rows)
+        arrays = {name: column[nodes] for name, column in self.columns.items()}
         batch = np.repeat(np.arange(len(rows)), sizes)
         sender = arrays["sender"] + (np.cumsum(sizes) - sizes)[batch, None]
         return {**arrays, "sender": sender, "batch": batch, "nodes": sizes}

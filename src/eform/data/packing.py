@@ -7,6 +7,7 @@ import numpy as np
 from eform.crystal.graph import EMPTY_VECTOR
 
 OPEN_BATCHES = 4
+FILLS = {"numbers": 1, "weight": 0, "batch": 0, "radius": 1, "sender": 0, "vector": EMPTY_VECTOR}
 
 
 def pack(rows: Iterable[int], sizes: np.ndarray, nodes: int, crystals: int) -> list[np.ndarray]:
@@ -31,15 +32,7 @@ def pack(rows: Iterable[int], sizes: np.ndarray, nodes: int, crystals: int) -> l
 
 def pad(arrays: dict[str, np.ndarray], nodes: int, crystals: int) -> dict[str, np.ndarray]:
     """Fill a graph's arrays up with weightless lone nodes and empty crystals."""
-    fills = {
-        "numbers": 1,
-        "weight": 0,
-        "batch": 0,
-        "radius": 1,
-        "sender": 0,
-        "vector": EMPTY_VECTOR,
-    }
-    padded = {name: extend(arrays[name], nodes, fill) for name, fill in fills.items()}
+    padded = {name: extend(arrays[name], nodes, fill) for name, fill in FILLS.items()}
     return {**arrays, **padded, "nodes": extend(arrays["nodes"], crystals, 0)}
 
 

@@ -22,7 +22,11 @@ MAX_STEP = 0.2  # Å
 
 
 def relax_many(
-    predictor: Predictor, structures: Iterable[Atoms], fmax: float = 0.01, steps: int = 300
+    predictor: Predictor,
+    structures: Iterable[Atoms],
+    fmax: float = 0.01,
+    steps: int = 300,
+    volume_only: bool = False,
 ) -> Iterator[tuple[int, Relaxed | InputError]]:
     """Relax atoms and cells, ignoring constraints. Yield each index and outcome as it ends."""
     warn_unless_taught_to_relax(predictor)
@@ -33,7 +37,7 @@ def relax_many(
             if (following := next(waiting, None)) is None:
                 break
             try:
-                active[following[0]] = _Descent(following[1])
+                active[following[0]] = _Descent(following[1], volume_only)
             except InputError as error:
                 yield following[0], error
         if not active:
@@ -68,9 +72,9 @@ def _step_all(
 class _Descent:
     """One relaxation. Its coordinates are the unstrained positions, then n times the log strain."""
 
-    def __init__(self, start: Atoms) -> None:
+    def __init__(self, start: Atoms, volume_only: bool) -> None:
         check_size(start, "BFGS")
-        self.start, self.steps = start, 0
+        self.start, self.volume_only, self.steps = start, volume_only, 0
         self.hessian = START_CURVATURE * np.eye(3 * len(start) + 9)
         self.previous: tuple[np.ndarray, np.ndarray] | None = None
         self._move_to(np.concatenate([start.positions, np.zeros((3, 3))]))
@@ -100,12 +104,15 @@ class _Descent:
 
     def _gradient(self, result: dict[str, Any]) -> np.ndarray:
         virial = self.crystal.volume * voigt_6_to_full_3x3_stress(result["stress"])
+        forces = result["forces"]
+        if self.volume_only:
+            virial, forces = np.trace(virial) / 3 * np.eye(3), np.zeros_like(forces)
         # The corner of this block's exponential is the Fréchet derivative's adjoint.
         block = np.zeros((6, 6))
         block[:3, :3] = block[3:, 3:] = self.log_strain.T
         block[:3, 3:] = virial @ np.linalg.inv(self.deformation.T)
         by_strain = expm(block)[:3, 3:] / len(self.start)
-        return np.concatenate([-result["forces"] @ self.deformation, by_strain])
+        return np.concatenate([-forces @ self.deformation, by_strain])
 
     def _newton_step(self, gradient: np.ndarray) -> np.ndarray:
         here = self.coordinates.ravel()

@@ -23,15 +23,15 @@ CANNOT_RELAX = (
 class Calculator(calculator.Calculator):
     """Energy (eV, from the elements' reference states), forces (eV/Å) and stress (eV/Å³).
 
-    `model` is a model file or a run folder; with none, the shipped model. `compile` makes calls
-    faster, after a minute or so of compiling; it needs g++.
+    `model` is a model file, a run folder or a list of them to average; with none, the shipped
+    model. `compile` makes calls faster, after a minute or so of compiling; it needs g++.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
 
     def __init__(
         self,
-        model: ModelPath = None,
+        model: ModelPath | list[ModelPath] = None,
         device: str = "cpu",
         dtype: str = "float32",
         compile: bool = False,

@@ -12,6 +12,7 @@ from eform.crystal.checks import check_elements
 from eform.crystal.graph import CrystalGraph, Nodes, find_nodes, graph_arrays
 from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError, one_line
+from eform.model.ensemble import load_ensemble
 from eform.model.file import Model, ModelPath, load_model
 from eform.model.network import energy_per_atom, network_inputs
 from eform.parallel import chunks
@@ -89,6 +90,10 @@ class Predictor:
                 raise type(error)(f"structure {index + 1}: {error}") from error
 
 
-def load(model: ModelPath = None, device: str = "cpu", dtype: str = "float32") -> Predictor:
-    """Load a model file or a run folder; with neither, the shipped model."""
+def load(
+    model: ModelPath | list[ModelPath] = None, device: str = "cpu", dtype: str = "float32"
+) -> Predictor:
+    """Load a model file or a run folder; with neither, the shipped model. A list is an ensemble."""
+    if isinstance(model, list | tuple):
+        return Predictor(load_ensemble(model), device, dtype)
     return Predictor(load_model(model), device, dtype)

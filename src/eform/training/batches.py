@@ -14,6 +14,7 @@ from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable
 from eform.training.fused.topology import whole_rows
+from eform.training.resident import ResidentGraphs, batch_indices
 from eform.training.settings import RunSettings
 from eform.training.springs import SpringBatches
 
@@ -30,6 +31,8 @@ class FoldData(LightningDataModule):
         self.table, self.graphs, self.rows, self.settings = table, graphs, rows, settings
         self.nodes = max(settings.optimizer.batch_nodes, int(graphs.nodes[rows].max()))
         self.slots = self.nodes // 4
+        self.resident = False
+        self._on_device: ResidentGraphs | None = None
         self.springs = None
         if settings.springs.enabled:
             self.springs = SpringBatches(table, rows, settings.graph, settings.springs)
@@ -50,9 +53,13 @@ class FoldData(LightningDataModule):
                 yield rows, epoch + index / len(batches)
 
     def batch(self, number: int, rows: np.ndarray) -> Batch:
-        arrays = pad(self.graphs.arrays(rows), whole_rows(self.nodes), self.slots)
-        arrays["label"] = extend(self.table.labels[rows], self.slots)
-        batch = {"energies": CrystalGraph.from_arrays(arrays, torch.float32)}
+        shape, labels = (whole_rows(self.nodes), self.slots), self.table.labels[rows]
+        batch: Batch
+        if self.resident:
+            batch = {"indices": batch_indices(self.graphs, rows, labels, *shape)}
+        else:
+            arrays = pad(self.graphs.arrays(rows), *shape) | {"label": extend(labels, self.slots)}
+            batch = {"energies": CrystalGraph.from_arrays(arrays, torch.float32)}
         if self.springs:
             rng = np.random.default_rng([self.settings.seed, 2, number])
             batch["springs"] = CrystalGraph.from_arrays(self.springs.draw(rng), torch.float32)
@@ -62,16 +69,23 @@ class FoldData(LightningDataModule):
         assert self.trainer
         ranks, on_gpu = self.trainer.world_size, self.trainer.strategy.root_device.type == "cuda"
         stream = _Stream(self, self.trainer.global_step * ranks + self.trainer.global_rank, ranks)
+        self.resident = on_gpu
         workers = self.settings.trainer.workers
         if workers is None:
             workers = min(8, torch.get_num_threads()) if on_gpu else 0
-        return DataLoader(stream, batch_size=None, num_workers=workers, collate_fn=dict)
+        return DataLoader(
+            stream, batch_size=None, num_workers=workers, collate_fn=dict, pin_memory=on_gpu
+        )
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
         graphs = {name: batch[name] for name in ("energies", "springs") if name in batch}
-        return batch | {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
+        moved = {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
+        if "indices" in batch:
+            self._on_device = self._on_device or ResidentGraphs(self.graphs, device)
+            moved["energies"] = self._on_device.gather(batch["indices"])
+        return batch | moved
 
 
 class _Stream(IterableDataset[Batch]):

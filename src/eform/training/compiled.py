@@ -18,8 +18,14 @@ class CompiledResponse:
     into one plain function, which it then differentiates once.
     """
 
-    def __init__(self, network: Network, backend: str = "inductor", bf16: bool = False) -> None:
-        self.network, self.backend, self.bf16 = network, backend, bf16
+    def __init__(
+        self,
+        network: Network,
+        backend: str = "inductor",
+        bf16: bool = False,
+        mode: str | None = None,
+    ) -> None:
+        self.network, self.backend, self.bf16, self.mode = network, backend, bf16, mode
         self._function: Callable[..., tuple[Tensor, Tensor, Tensor]] | None = None
 
     def __call__(self, graph: CrystalGraph) -> Response:
@@ -47,4 +53,6 @@ class CompiledResponse:
             node.replace_all_uses_with(node.args[0])
             traced.graph.erase_node(node)
         traced.recompile()
-        return torch.compile(traced, backend=self.backend, dynamic=False, fullgraph=True)
+        return torch.compile(
+            traced, backend=self.backend, mode=self.mode, dynamic=False, fullgraph=True
+        )

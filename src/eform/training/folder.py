@@ -21,6 +21,7 @@ FREE_KEYS = {
     "trainer.threads",
     "trainer.workers",
     "trainer.checkpoint_minutes",
+    "trainer.cuda_graphs",
 }
 
 

@@ -44,8 +44,9 @@ class FormationEnergy(LightningModule):
         )
         if compiled:
             torch.compiler.reset()  # earlier runs in this process count towards a recompile limit
-            self.atomic_energies = torch.compile(network.forward, dynamic=False)
-            self.respond = CompiledResponse(network, bf16=bf16)
+            mode = "reduce-overhead" if settings.trainer.cuda_graphs else None
+            self.atomic_energies = torch.compile(network.forward, dynamic=False, mode=mode)
+            self.respond = CompiledResponse(network, bf16=bf16, mode=mode)
 
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
@@ -60,6 +61,13 @@ class FormationEnergy(LightningModule):
         )
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = rate
+        if self.settings.trainer.cuda_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        loss, errors = self.losses(batch)
+        return {"loss": loss, "errors": errors, "lr": rate}
+
+    def losses(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, and the errors that make it up."""
         graph = batch["energies"]
         loss = energy_error(self._energies(graph), graph)
         errors = {"train_mae": loss.detach()}
@@ -68,7 +76,7 @@ class FormationEnergy(LightningModule):
             for name, error in spring_errors(response, batch["springs"]).items():
                 loss = loss + getattr(self.settings.springs, f"{name}_weight") * error
                 errors[f"spring_{name}_mae"] = error.detach()
-        return {"loss": loss, "errors": errors, "lr": rate}
+        return loss, errors
 
     def _energies(self, graph: CrystalGraph) -> Tensor:
         if self.fused and self.device.type == "cpu":

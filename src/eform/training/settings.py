@@ -77,6 +77,7 @@ class TrainerSettings:
     workers: int | None = None
     validations: int = 10
     checkpoint_minutes: float = 2.0
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         accelerators, precisions = ("auto", "cpu", "cuda"), ("auto", "bf16", "fp32")

@@ -32,13 +32,21 @@ def matbench_scores(target: np.ndarray, prediction: np.ndarray) -> dict[str, flo
 
 @dataclass(frozen=True)
 class Fold:
-    """`rows` has id, prediction, target and formula; an unsupported row's prediction is NaN."""
+    """`rows` has id, prediction, target and formula; an unsupported row's prediction is NaN.
+
+    Only an ensemble has `members`.
+    """
 
     number: int
     config: dict[str, Any]
     metrics: dict[str, Any]
     rows: pd.DataFrame
     history: pd.DataFrame
+    members: tuple["Fold", ...] = ()
+
+    @property
+    def models(self) -> tuple["Fold", ...]:
+        return self.members or (self,)
 
     @property
     def scores(self) -> dict[str, float]:
@@ -71,7 +79,13 @@ def read_folds(run_dir: Path) -> list[Fold]:
 def summarise(folds: list[Fold]) -> dict[str, Any]:
     """Each fold's scores, with their mean and their standard deviation (ddof 0)."""
     table = pd.DataFrame([fold.scores for fold in folds])
-    changed = {c.split()[0] for fold in folds for c in differences(folds[0].config, fold.config)}
+    changed = {
+        change.split()[0]
+        for fold in folds
+        for first, model in zip(folds[0].models, fold.models, strict=True)
+        for change in differences(first.config, model.config)
+    }
+    member_maes = np.mean([[one.scores["mae"] for one in fold.members] for fold in folds], axis=0)
     return {
         "data": folds[0].metrics["data"],
         "unit": "eV/atom",
@@ -87,6 +101,7 @@ def summarise(folds: list[Fold]) -> dict[str, Any]:
         ],
         "mean": table.mean().to_dict(),
         "std": table.std(ddof=0).to_dict(),
+        "member_maes": member_maes.tolist(),
         "settings_that_differ": sorted(changed - {"fold", "init_from_sha256"}),
     }
 

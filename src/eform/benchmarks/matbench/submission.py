@@ -33,11 +33,12 @@ import subprocess
 import sys
 
 FOLDS = {folds}
+SCORING = {scoring}
 
 eform = [sys.executable, "-m", "eform"]
 for settings in FOLDS:
-    subprocess.run([*eform, "train", "run_dir=runs/submission", *settings], check=True)
-subprocess.run([*eform, "evaluate", "task=matbench", "run_dir=runs/submission"], check=True)
+    subprocess.run([*eform, "train", *settings], check=True)
+subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
 '''
 
 
@@ -80,7 +81,9 @@ def write_submission(folds: list[Fold], parent: Path, settings: SubmissionSettin
     if not data["official"]:
         metadata["warning"] = f"Scored on {data['name']}, which is not the official Matbench file."
         notes.append(metadata["warning"])
-    if any(fold.config["init_from"] for fold in folds):
+    if members := len(folds[0].members):
+        notes.append(f"An ensemble: the mean of {members} models in each fold.")
+    if any(model.config["init_from"] for fold in folds for model in fold.models):
         notes.append("Fine-tuned from earlier weights; see each fold's parameters.")
     folder = parent / f"{BENCHMARK}_{settings.name}"
     requirements = [f"{name}=={version(name)}" for name in ("eform", "torch", "lightning")]
@@ -93,17 +96,27 @@ def write_submission(folds: list[Fold], parent: Path, settings: SubmissionSettin
         "requirements": {"python": [line.split("+")[0] for line in requirements]},
     }
     write_json(folder / "info.json", info)
-    overrides = [
-        [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in _recipe(fold).items()]
-        for fold in folds
-    ]
-    write_text(folder / "reproduce.py", _SCRIPT.format(folds=json.dumps(overrides, indent=4)))
+    write_text(folder / "reproduce.py", _script(folds))
     with atomic_path(folder / "results.json.gz") as scratch:
         scratch.write_bytes(gzip.compress(json.dumps(_results(folds, metadata)).encode()))
     return folder
 
 
+def _script(folds: list[Fold]) -> str:
+    members = [f"runs/submission_{index}" for index in range(len(folds[0].members))]
+    overrides = [
+        [f"run_dir={run_dir}"]
+        + [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in _recipe(one).items()]
+        for fold in folds
+        for run_dir, one in zip(members or ["runs/submission"], fold.models, strict=True)
+    ]
+    scoring = ["run_dir=runs/submission", f"members=[{','.join(members)}]"]
+    return _SCRIPT.format(folds=json.dumps(overrides, indent=4), scoring=json.dumps(scoring))
+
+
 def _recipe(fold: Fold) -> dict[str, Any]:
+    if fold.members:
+        return {f"member_{index}": _recipe(one) for index, one in enumerate(fold.members)}
     return {
         k: value for k, value in flatten(fold.config).items() if not k.startswith(_NOT_SETTINGS)
     }

@@ -47,14 +47,15 @@ def run_potential(
     relax_max_atoms: int | None = None,
     workers: int = 1,
     timeout: float = 3600,
+    batch_rows: int = 1,
 ) -> None:
-    """Compute the rows that `out_dir` does not hold yet."""
+    """Compute the rows that `out_dir` does not hold yet. See `run_jobs` for `batch_rows`."""
     if not modes or set(modes) - set(MODES):
         raise InputError(f"modes must come from {', '.join(MODES)}, not {list(modes)}")
     if not re.fullmatch(r"\w[\w.+-]*", potential.name):
         raise InputError(f"the name {potential.name!r} may hold letters, digits and . + - _ only")
-    if workers < 1 or timeout <= 0:
-        raise InputError("workers and timeout must be positive")
+    if min(workers, batch_rows) < 1 or timeout <= 0:
+        raise InputError("workers, batch_rows and timeout must be positive")
     folder = out_dir / "potentials" / potential.name
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -79,7 +80,7 @@ def run_potential(
             (row, mode) for mode in wanted for row in wanted[mode] if (mode, row.id) not in saved
         ]
         jobs = [(row.crystal.to_atoms(), mode) for row, mode in todo]
-        outcomes = run_jobs(jobs, potential.make_calculator, settings, workers, timeout)
+        outcomes = run_jobs(jobs, potential.make_calculator, settings, workers, timeout, batch_rows)
         with (folder / "rows.jsonl").open("a", encoding="utf-8") as file:
             for index, outcome in tqdm(outcomes, potential.name, len(jobs), unit="row"):
                 row, mode = todo[index]

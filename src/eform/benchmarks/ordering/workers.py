@@ -4,17 +4,16 @@ import multiprocessing
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from multiprocessing.connection import Connection, wait
-from typing import Any
 
 import torch
-from ase import Atoms
 
-from eform.errors import InputError, UnsupportedElementError, one_line
-from eform.inference.relaxation import RelaxSettings, relax
+from eform.benchmarks.ordering.outcomes import Job, Outcome, evaluate, failure
+from eform.errors import InputError, one_line
+from eform.inference.relaxation import RelaxSettings
+from eform.parallel import chunks
 
-Job = tuple[Atoms, str]
-Outcome = dict[str, Any]
 DEATHS_PER_JOB = 2
 GRACE = 5.0  # seconds
 
@@ -25,40 +24,52 @@ def run_jobs(
     settings: RelaxSettings,
     workers: int,
     timeout: float,
+    batch_rows: int = 1,
 ) -> Iterator[tuple[int, Outcome]]:
-    """Yield each (atoms, mode) job's index and outcome as it ends; `timeout` is in seconds."""
-    queue = deque(range(len(jobs)))
+    """Yield each (atoms, mode) job's index and outcome as it ends; `timeout` is in seconds.
+
+    An eform calculator can relax `batch_rows` jobs at once. If such a group fails as a whole, its
+    jobs run again one by one, so that only the culprit is an error.
+    """
+    queue = deque(_groups(jobs, batch_rows if settings.optimizer == "BFGS" else 1))
     deaths: Counter[int] = Counter()
     pool: list[_Worker] = []
+    size = min(workers, len(queue))
     try:
-        while queue or any(worker.job is not None for worker in pool):
-            while queue and len(pool) < min(workers, len(jobs)):
+        while queue or any(worker.group for worker in pool):
+            while queue and len(pool) < size:
                 pool.append(_Worker(make_calculator, settings))
             ready = wait([worker.pipe for worker in pool], timeout=min(timeout, 1.0))
             for worker in list(pool):
-                job = worker.job
+                group, outcomes = worker.group, None
                 if worker.pipe in ready:
-                    outcome = worker.receive()
-                elif job is not None and time.monotonic() - worker.started > timeout:
+                    outcomes = worker.receive()
+                elif group and time.monotonic() - worker.started > timeout:
                     worker.stop()
-                    outcome = _failure(f"timed out after {timeout:g} s")
-                else:
-                    outcome = None
+                    if len(group) == 1:
+                        outcomes = [failure(f"timed out after {timeout:g} s")]
                 if worker.pipe.closed:
                     pool.remove(worker)
-                    if job is not None and outcome is None:
-                        deaths[job] += 1
-                        if deaths[job] < DEATHS_PER_JOB:
-                            queue.append(job)
+                    if len(group) > 1:
+                        queue.extend([job] for job in group)
+                    elif group and outcomes is None:
+                        deaths[group[0]] += 1
+                        if deaths[group[0]] < DEATHS_PER_JOB:
+                            queue.append(group)
                         else:
-                            outcome = _failure("the worker died twice on this row")
-                elif worker.loaded and worker.job is None and queue:
-                    worker.assign(queue[0], jobs[queue.popleft()])
-                if job is not None and outcome is not None:
-                    yield job, outcome
+                            outcomes = [failure("the worker died twice on this row")]
+                elif worker.loaded and not worker.group and queue:
+                    worker.assign(queue[0], [jobs[job] for job in queue.popleft()])
+                if outcomes:
+                    yield from zip(group, outcomes, strict=True)
     finally:
         for worker in pool:
             worker.stop()
+
+
+def _groups(jobs: Sequence[Job], size: int) -> Iterator[list[int]]:
+    for mode, indices in groupby(range(len(jobs)), lambda index: jobs[index][1]):
+        yield from chunks(indices, 1 if mode == "sp" else size, lambda _: 1)
 
 
 class _Worker:
@@ -70,28 +81,28 @@ class _Worker:
         self.process.start()
         far_end.close()
         self.loaded = False
-        self.job: int | None = None
+        self.group: list[int] = []
         self.started = 0.0
 
-    def assign(self, index: int, job: Job) -> None:
-        self.job, self.started = index, time.monotonic()
+    def assign(self, group: list[int], jobs: list[Job]) -> None:
+        self.group, self.started = group, time.monotonic()
         try:
-            self.pipe.send(job)
+            self.pipe.send(jobs)
         except OSError:
             self.process.kill()  # the next `receive` reports the death
 
-    def receive(self) -> Outcome | None:
-        """The outcome of the worker's job; None if it has just loaded, or has died."""
+    def receive(self) -> list[Outcome] | None:
+        """The outcomes of the worker's group; None if it has just loaded, or has died."""
         try:
-            message: Outcome = self.pipe.recv()
+            message = self.pipe.recv()
         except (EOFError, OSError):
             self.stop()
             if self.loaded:
                 return None
-            message = _failure("its process ended")
+            message = failure("its process ended")
         if self.loaded:
-            self.job = None
-            return message
+            self.group = []
+            return list(message)
         if message["status"] == "error":
             raise InputError(f"the potential could not be loaded: {message['error']}")
         self.loaded = True
@@ -99,7 +110,7 @@ class _Worker:
 
     def stop(self) -> None:
         self.pipe.close()
-        if self.loaded and self.job is None:
+        if self.loaded and not self.group:
             self.process.join(GRACE)  # an idle worker leaves by itself, and frees what it holds
         self.process.kill()
         self.process.join()
@@ -112,38 +123,11 @@ def _serve(
     try:
         calculator = make_calculator()
     except Exception as error:
-        pipe.send(_failure(one_line(error)))
+        pipe.send(failure(one_line(error)))
         return
     pipe.send({"status": "loaded"})
     try:
         while True:
-            atoms, mode = pipe.recv()
-            pipe.send(_evaluate(atoms, calculator, mode, settings))
+            pipe.send(evaluate(pipe.recv(), calculator, settings))
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         return  # the run has ended
-
-
-def _evaluate(atoms: Atoms, calculator: object, mode: str, settings: RelaxSettings) -> Outcome:
-    started = time.perf_counter()
-    try:
-        end = relax(atoms, calculator, mode, settings)
-    except UnsupportedElementError as error:
-        return {"status": "unsupported", "error": one_line(error)}
-    except Exception as error:
-        if "CUDA error" in str(error) or "device-side assert" in str(error):
-            # Every later CUDA call in this process would fail too.
-            raise SystemExit(1) from error
-        return _failure(one_line(error))
-    return {
-        "status": "done",
-        "energy": end.energy,
-        "converged": end.converged,
-        "steps": end.steps,
-        "volume_change": end.volume_change,
-        "displacement": end.displacement,
-        "seconds": round(time.perf_counter() - started, 4),
-    }
-
-
-def _failure(reason: str) -> Outcome:
-    return {"status": "error", "error": reason}

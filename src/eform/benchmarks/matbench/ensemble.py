@@ -1,0 +1,38 @@
+"""Several runs as one: within each fold, the mean of their test predictions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from eform.benchmarks.matbench.scores import Fold, read_folds
+from eform.errors import InputError
+
+
+def read_ensemble(run_dirs: Sequence[Path]) -> list[Fold]:
+    """The folds that every run has finished. Each keeps the first run's config and history."""
+    if len({path.resolve() for path in run_dirs}) < max(len(run_dirs), 2):
+        raise InputError("members must name two or more run folders, each once")
+    runs = [{fold.number: fold for fold in read_folds(path)} for path in run_dirs]
+    if len({fold.metrics["data"]["sha256"] for run in runs for fold in run.values()}) > 1:
+        raise InputError("the members were trained on different data")
+    shared = sorted(set(runs[0]).intersection(*runs))
+    if not shared:
+        raise InputError("no fold has finished in every member, and folds must not be mixed")
+    return [_average([run[number] for run in runs]) for number in shared]
+
+
+def _average(members: list[Fold]) -> Fold:
+    first = members[0]
+    if not all(member.rows.id.equals(first.rows.id) for member in members):
+        raise InputError(f"the members have different test rows in fold {first.number}")
+    # A row that one member cannot predict stays unsupported.
+    prediction = np.mean([member.rows.prediction for member in members], axis=0)
+    seen = max(member.metrics["test"]["seen_by_init"] for member in members)
+    return replace(
+        first,
+        rows=first.rows.assign(prediction=prediction),
+        metrics={"data": first.metrics["data"], "test": {"seen_by_init": seen}},
+        members=tuple(members),
+    )
