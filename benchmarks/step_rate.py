@@ -40,7 +40,12 @@ def product_rate(dtype: torch.dtype) -> float:
 
 def step_flop(arrays: dict[str, np.ndarray], model: NetworkSettings) -> float:
     counts = (np.linalg.norm(arrays["vector"], axis=-1) < arrays["radius"][:, None]).sum(axis=1)
-    crystals, nodes, edges, angles = len(arrays["nodes"]), len(counts), counts.sum(), counts @ counts
+    crystals, nodes, edges, angles = (
+        len(arrays["nodes"]),
+        len(counts),
+        counts.sum(),
+        counts @ counts,
+    )
     atom, edge, invariants = model.width, model.edge_width, model.angle_channels * model.degree
     block = (
         edges * edge * (3 * edge + model.angle_channels + invariants)

@@ -78,8 +78,7 @@ def test_our_muon_steps_as_torchs_does():
         for optimizer in optimizers:
             optimizer.step()
     mine, other = (network.blocks[0].atom_in.weight - start for network in (ours, theirs))
-    # Each only approaches the nearest orthogonal matrix: ours within 17%, and torch's within 32%.
-    assert (mine - other).norm() < 0.3 * other.norm()
+    assert (mine - other).norm() < 0.05 * other.norm()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -90,7 +89,7 @@ def test_orthogonalising_keeps_the_directions_and_evens_their_sizes(dtype, shape
     left, _, right = torch.linalg.svd(torch.randn(3, *shape), full_matrices=False)
     matrices = left * size * torch.logspace(-1.5, 0, 24) @ right
     inner = left.mT @ orthogonalise(matrices, dtype).float() @ right.mT
-    torch.testing.assert_close(inner, torch.eye(24).expand(3, -1, -1), rtol=0, atol=0.22)
+    torch.testing.assert_close(inner, torch.eye(24).expand(3, -1, -1), rtol=0, atol=0.35)
     assert not orthogonalise(0 * matrices, dtype).any()
 
 

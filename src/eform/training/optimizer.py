@@ -5,7 +5,7 @@ orthogonalises all matrices of a shape together, and needs no bf16 hardware.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,10 +14,6 @@ from torch.optim.adamw import adamw
 
 from eform.model.network import Network
 
-# Each is the odd quintic nearest to 1 on what the last leaves of singular values from 0.015 to 1,
-# with 6% of room for rounding.
-QUINTICS = ((7.4814, -19.2922, 12.6548), (3.292, -2.2097, 0.3974), (2.3849, -1.5976, 0.3447))
-# A checkpoint that names no quintics was trained with five of this one.
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)
@@ -32,10 +28,7 @@ class MuonAdamW(torch.optim.Optimizer):
         for name, parameter in network.named_parameters():
             is_hidden = parameter.ndim == 2 and "embedding" not in name
             (by_shape[parameter.shape] if is_hidden else others).append(parameter)
-        groups = [
-            {"params": matrices, "muon": True, "quintics": QUINTICS}
-            for matrices in by_shape.values()
-        ]
+        groups = [{"params": matrices, "muon": True} for matrices in by_shape.values()]
         super().__init__(
             [*groups, {"params": others, "muon": False}], {"lr": lr, "weight_decay": weight_decay}
         )
@@ -55,8 +48,7 @@ class MuonAdamW(torch.optim.Optimizer):
         if not state:
             state["momentum"] = torch.zeros_like(gradient)
         momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
-        quintics = group.get("quintics", [NEWTON_SCHULZ] * 5)
-        update = orthogonalise(gradient.lerp_(momentum, MOMENTUM), self.dtype, quintics)
+        update = orthogonalise(gradient.lerp_(momentum, MOMENTUM), self.dtype)
         # This gives the update the size that AdamW's would have.
         rate = group["lr"] * 0.2 * max(matrices[0].shape) ** 0.5
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
@@ -87,13 +79,12 @@ class MuonAdamW(torch.optim.Optimizer):
         )
 
 
-def orthogonalise(
-    matrices: Tensor, dtype: torch.dtype, quintics: Sequence[Sequence[float]] = QUINTICS
-) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of each matrix of [n, rows, columns] near to 1."""
     tall = matrices.shape[1] > matrices.shape[2]
     x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
-    for a, b, c in quintics:
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(5):
         gram = x.mT @ x if tall else x @ x.mT
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
