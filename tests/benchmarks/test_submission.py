@@ -72,7 +72,8 @@ def test_an_ensemble_says_so_and_its_script_trains_every_member(folds, tmp_path,
     ensemble = [replace(fold, members=(member(fold, 7), member(fold, 8))) for fold in folds]
     folder = write_submission(ensemble, tmp_path, SubmissionSettings())
     assert "mean of 2 models" in json.loads((folder / "info.json").read_text())["notes"]
-    assert not MatbenchBenchmark.from_file(str(folder / "results.json.gz")).validate()
+    content = json.loads(gzip.decompress((folder / "results.json.gz").read_bytes()))
+    assert not MatbenchBenchmark.from_dict(content).validate()
     monkeypatch.setattr(subprocess, "run", lambda command, check: commands.append(command))
     runpy.run_path(str(folder / "reproduce.py"))
     assert len(commands) == 11

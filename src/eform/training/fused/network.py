@@ -2,9 +2,9 @@
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -34,7 +34,7 @@ def fused_energies(network: Network, graph: CrystalGraph) -> Tensor:
         atoms = network.embed_atoms(graph.numbers, graph.radius)
         basis = _basis_table(math.ceil(graph.radius.max()))
         edges = network.edge_embedding(basis.index_select(0, (length / TABLE_STEP).round().long()))
-        for block in network.blocks:
+        for block in cast(Iterable[Block], network.blocks):
             atoms, edges = _FusedBlock.apply(joined_weights(block), atoms, edges, kernel, topology)
         return network.read_out(
             atoms, distance, envelope, graph.numbers, graph.sender, graph.weight
