@@ -2,16 +2,32 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+import pooch
 import pytest
+from hydra import compose, initialize_config_dir
 from support import FIXTURES, read_csv, toy_settings
 
 import eform
+from eform.benchmarks.matbench.report import write_report
+from eform.benchmarks.matbench.scores import read_folds
+from eform.cli.evaluate import rank_polymorphs, score_folds
+from eform.cli.hydra_app import CONF
 from eform.cli.main import run
 from eform.data.parquet import read_parquet
+from eform.model.file import EARLIER_SHIPPED
 from eform.training.run import train_fold
+
+COPPER = [
+    "task=ordering",
+    "corpus=file",
+    "corpus.path=copper.parquet",
+    "out_dir=copper",
+    "workers=1",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +67,49 @@ def test_the_ordering_results_give_their_stored_leaderboard():
     assert run("evaluate", [*task, "merge=[ordering]", "out_dir=again"]) == 0
     stored = pd.read_csv("ordering/leaderboard.csv")
     pd.testing.assert_frame_equal(pd.read_csv("again/leaderboard.csv")[stored.columns], stored)
+
+
+def test_the_stored_summary_gives_a_report():
+    summary = json.loads(Path("run/metrics.json").read_text())
+    write_report(read_folds(Path("run")), summary, Path("report.html"))
+    assert f"{1000 * summary['mean']['mae']:.2f}" in Path("report.html").read_text()
+
+
+def test_configs_without_the_later_keys_work():
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        folds = compose("evaluate", ["run_dir=run", "~members"])
+        ordering = compose("evaluate", [*COPPER, "modes=[sp]", "~batch_rows"])
+    score_folds(folds)
+    rank_polymorphs(ordering)
+    assert Path("run/report.html").exists()
+    assert [row["status"] for row in read_csv("copper/rows.csv")] == ["done"] * 3
+
+
+def test_every_earlier_shipped_model_is_unchanged():
+    assert [pooch.file_hash(str(path)) for path in EARLIER_SHIPPED] == [
+        "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d"
+    ]
+
+
+def test_ordering_results_go_on_with_their_shipped_model():
+    assert run("evaluate", [*COPPER, "modes=[sp]", f"model={EARLIER_SHIPPED[0]}"]) == 0
+    saved = Path("copper/potentials/eform/rows.jsonl")
+    energies = [row["energy"] for row in read_csv("copper/rows.csv")]
+    saved.write_text(saved.read_text().splitlines(keepends=True)[0])
+    assert run("evaluate", [*COPPER, "modes=[sp]"]) == 0
+    assert [row["energy"] for row in read_csv("copper/rows.csv")] == energies
+
+
+def test_a_fine_tuning_run_keeps_its_shipped_model():
+    settings = toy_settings("tuned", "toy.parquet", steps=2, init_from=str(EARLIER_SHIPPED[0]))
+    stored = train_fold(settings)
+    assert train_fold(replace(settings, init_from="shipped")) == stored
+
+
+def test_a_cpu_run_keeps_its_batch_size_unless_another_is_asked_for():
+    train = ["data=file", "data.path=toy.parquet", "experiment=cpu", "run_dir=cpu"]
+    train += ["schedule.unit=steps", "schedule.length=1", "model.blocks=1", "trainer.compile=false"]
+    assert run("train", [*train, "optimizer.batch_nodes=1024"]) == 0
+    assert run("train", train) == 0
+    with pytest.raises(SystemExit, match="batch_nodes was 1024, now 2048"):
+        run("train", [*train, "optimizer.batch_nodes=2048"])

@@ -7,3 +7,4 @@ hydra:
   mode: MULTIRUN
   launcher:
     timeout_min: 100000
+    gpus_per_node: ${trainer.devices}  # or submitit hides every card

@@ -1,4 +1,5 @@
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 from ase.build import bulk
@@ -6,8 +7,9 @@ from ase.calculators.emt import EMT
 from calculators import Troubled, fragile_eform
 from support import read_csv
 
-from eform import InputError
+from eform import Calculator, InputError
 from eform.benchmarks.ordering.leaderboard import collect
+from eform.benchmarks.ordering.outcomes import evaluate
 from eform.benchmarks.ordering.report import write_report
 from eform.benchmarks.ordering.runner import Potential, run_potential
 from eform.crystal.record import as_crystal
@@ -66,9 +68,20 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
         tables.append(collect(corpus, [folder]).rows)
     alone, together = tables
     assert together.status.tolist() == ["unsupported", "done", "done", "done"] * 2
-    assert together.seconds[1] == together.seconds[2]
     for column in ("energy", "steps", "volume_change"):
         assert list(together[column]) == pytest.approx(list(alone[column]), abs=1e-6, nan_ok=True)
+
+
+def test_a_row_of_a_group_is_reported_before_the_others_end():
+    calculator = Calculator()
+    calculator.predictor.nodes = geometries = Mock(wraps=calculator.predictor.nodes)
+    jobs = {5: (bulk("Cu", a=3.9), "hydro"), 8: (bulk("Ar"), "hydro")}
+    outcomes = evaluate(jobs, calculator, RelaxSettings())
+    key, outcome = next(outcomes)
+    assert (key, outcome["status"], geometries.call_count) == (8, "unsupported", 2)
+    ((key, outcome),) = outcomes
+    assert (key, outcome["converged"]) == (5, True)
+    assert geometries.call_count == 2 + outcome["steps"] > 2
 
 
 def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):

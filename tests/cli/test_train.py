@@ -112,6 +112,7 @@ def test_a_preempted_submitit_job_resumes(train, tmp_path):
         wait_until((tmp_path / "a/fold_0/checkpoint.ckpt").exists, process)
         (job,) = tmp_path.glob("a/.hydra/.submitit/*/*_submitted.pkl")
         (task,) = psutil.Process(int(job.parent.name)).children()
+        assert task.environ()["CUDA_VISIBLE_DEVICES"] == "0"
         task.send_signal(signal.SIGUSR2)
         assert process.wait(300) == 0
     assert "Resuming" in "".join(log.read_text() for log in job.parent.glob("*_log.*"))

@@ -34,6 +34,11 @@ def test_it_knows_only_the_elements_that_every_member_knows(random_model_path, o
         eform.load([random_model_path, other_path]).predict(salt())
 
 
+def test_any_iterable_of_paths_is_an_ensemble(random_model_path, other_path):
+    atoms, paths = random_crystal(3), [random_model_path, other_path]
+    assert eform.load(iter(paths)).predict(atoms) == eform.load(paths).predict(atoms)
+
+
 def test_members_need_one_graph(random_model_path, other_path):
     save_model(replace(random_model(), graph=GraphSettings(9)), other_path)
     with pytest.raises(eform.InputError, match="same graph"):

@@ -34,8 +34,8 @@ def score_folds(config: DictConfig) -> None:
 
     settings = typed(SubmissionSettings, config.submission)
     run_dir = Path(str(config.run_dir)).expanduser()
-    named = config.members if OmegaConf.is_list(config.members) else [config.members]
-    members = [Path(str(path)).expanduser() for path in named]
+    named = config.get("members", OmegaConf.create([]))
+    members = [Path(str(p)).expanduser() for p in (named if OmegaConf.is_list(named) else [named])]
     if members and any(run_dir.glob("fold_*")):
         raise InputError(f"{run_dir} holds a run of its own: give the ensemble another run_dir")
     folds = read_ensemble(members) if members else read_folds(run_dir)
@@ -85,14 +85,14 @@ def rank_polymorphs(config: DictConfig) -> None:
         relax_max_atoms: int | None
         workers: int | None
         timeout: float
-        batch_rows: int
+        batch_rows: int = 1
 
     settings = typed(Settings, config)
     corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
     if settings.modes:
         cores = cpu_count() if settings.device == "cpu" else 1
         run_potential(
-            _potential(settings.potential, settings.model),
+            _potential(settings.potential, settings.model, out_dir),
             corpus,
             [settings.modes] if isinstance(settings.modes, str) else settings.modes,
             out_dir,
@@ -117,19 +117,23 @@ def _is_eform(config: dict[str, Any]) -> bool:
     return bool(config["calculator"]["_target_"] == "eform.Calculator")
 
 
-def _potential(config: dict[str, Any], model: str | None) -> "Potential":
+def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Potential":
     import pooch
 
-    from eform.benchmarks.ordering.runner import Potential
-    from eform.model.file import find_model, load_model
+    from eform.benchmarks.ordering.runner import Potential, stored_identity
+    from eform.model.file import find_model, find_shipped, load_model
 
-    calculator = config["calculator"]
-    make = partial(instantiate, OmegaConf.create(calculator))
+    name, calculator = str(config["name"]), config["calculator"]
     if not _is_eform(config):
         if model is not None and model not in calculator.values():
             raise InputError("model= is for potential=eform; see potential.calculator for others")
-        return Potential(str(config["name"]), make, calculator)
+        return Potential(name, partial(instantiate, OmegaConf.create(calculator)), calculator)
+    named = calculator.get("model")
+    if isinstance(named, list):
+        raise InputError("the ordering evaluation takes one model, not an ensemble")
+    stored_hash = stored_identity(out_dir, name).get("model")
+    path = find_shipped(stored_hash) if named is None else find_model(named)
+    make = partial(instantiate, OmegaConf.create({**calculator, "model": path}))
     # The weights decide the results, wherever their file lies.
-    path = find_model(calculator.get("model"))
     identity = {**calculator, "model": pooch.file_hash(str(path))}
-    return Potential(str(config["name"]), make, identity, load_model(path).provenance.get("seen"))
+    return Potential(name, make, identity, load_model(path).provenance.get("seen"))

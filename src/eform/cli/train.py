@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
     from eform.training.folder import RunFolder
+    from eform.training.settings import RunSettings
+
+EARLIER_CPU_BATCH = 1024
 
 
 def main(arguments: list[str]) -> int:
@@ -38,7 +42,8 @@ def train(config: DictConfig) -> float | None:
     with_wandb = config.logger.name == "wandb"
     try:
         metrics = train_fold(
-            settings, partial(_wandb_logger, config.logger) if with_wandb else None
+            _with_stored_batch(settings),
+            partial(_wandb_logger, config.logger) if with_wandb else None,
         )
     except DivergedError:
         if not searching:
@@ -54,6 +59,23 @@ def train(config: DictConfig) -> float | None:
     print(_summary(metrics))
     mae: float | None = (metrics["validation"] or {}).get("mae")
     return mae
+
+
+def _with_stored_batch(settings: "RunSettings") -> "RunSettings":
+    """A run that began with the earlier batch size of `experiment=cpu` keeps it."""
+    from eform.training.run import folder_of
+
+    if not HydraConfig.initialized():
+        return settings
+    hydra, key = HydraConfig.get(), "optimizer.batch_nodes"
+    if (
+        hydra.runtime.choices.get("experiment") == "cpu"
+        and not any(override.lstrip("+").startswith(key) for override in hydra.overrides.task)
+        and folder_of(settings).stored_value(key) == EARLIER_CPU_BATCH
+    ):
+        optimizer = replace(settings.optimizer, batch_nodes=EARLIER_CPU_BATCH)
+        return replace(settings, optimizer=optimizer)
+    return settings
 
 
 def _summary(metrics: dict[str, Any]) -> str:

@@ -31,7 +31,7 @@ class Calculator(calculator.Calculator):
 
     def __init__(
         self,
-        model: ModelPath | list[ModelPath] = None,
+        model: ModelPath | Iterable[ModelPath] = None,
         device: str = "cpu",
         dtype: str = "float32",
         compile: bool = False,

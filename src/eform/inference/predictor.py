@@ -1,6 +1,7 @@
 """Formation energies of many structures."""
 
 from collections.abc import Iterable, Iterator
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,9 @@ class Predictor:
 
 
 def load(
-    model: ModelPath | list[ModelPath] = None, device: str = "cpu", dtype: str = "float32"
+    model: ModelPath | Iterable[ModelPath] = None, device: str = "cpu", dtype: str = "float32"
 ) -> Predictor:
     """Load a model file or a run folder; with neither, the shipped model. A list is an ensemble."""
-    if isinstance(model, list | tuple):
-        return Predictor(load_ensemble(model), device, dtype)
-    return Predictor(load_model(model), device, dtype)
+    if model is None or isinstance(model, str | PathLike):
+        return Predictor(load_model(model), device, dtype)
+    return Predictor(load_ensemble(list(model)), device, dtype)

@@ -1,12 +1,14 @@
 """The model file: safetensors, with a JSON header. Loading it runs no code."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pooch
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -16,9 +18,11 @@ from eform.errors import InputError, one_line
 from eform.model.network import Network, NetworkSettings
 from eform.storage import atomic_path, check_format
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 FILE_NAME = "model.safetensors"
 SHIPPED = Path(__file__).with_name("shipped.safetensors")
+EARLIER_SHIPPED = (SHIPPED.with_name("shipped_1.safetensors"),)
 ModelPath = str | PathLike[str] | None
 
 
@@ -65,6 +69,15 @@ def find_model(path: ModelPath) -> Path:
     if len(found) > 1:
         raise InputError(f"{path} holds {len(found)} folds: name one, such as {found[0].parent}")
     return found[0]
+
+
+def find_shipped(stored_hash: str | None) -> Path:
+    """The shipped model, or the earlier one that stored work with this hash began with."""
+    for path in EARLIER_SHIPPED:
+        if stored_hash == pooch.file_hash(str(path)):
+            log.warning("Going on with %s, the earlier shipped model of the stored work", path.name)
+            return path
+    return SHIPPED
 
 
 def load_model(path: ModelPath = None) -> Model:

@@ -45,6 +45,15 @@ class RunFolder:
         check_format(config, FORMAT, self.config)
         return config
 
+    @property
+    def holds_work(self) -> bool:
+        return any(path.exists() for path in (self.checkpoint, self.model, self.metrics))
+
+    def stored_value(self, key: str) -> Any:
+        """A dotted key of the config of the work that is here; None if there is none."""
+        known = self.holds_work and self.config.exists()
+        return flatten(self.read_config()).get(key) if known else None
+
     @contextmanager
     def claim(self, config: Mapping[str, Any]) -> Iterator[None]:
         """Hold the folder for a run with this config; refuse if it holds another run's work."""
@@ -55,7 +64,7 @@ class RunFolder:
             raise InputError(f"another process is training in {self.path}") from None
         with lock:
             config = {"format": FORMAT, **config}
-            if not any(path.exists() for path in (self.checkpoint, self.model, self.metrics)):
+            if not self.holds_work:
                 write_text(self.config, yaml.safe_dump(config, sort_keys=False))
             elif not self.config.exists():
                 raise InputError(f"{self.path} holds a run with no config: choose another run_dir")

@@ -20,7 +20,7 @@ from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet, open_data
 from eform.errors import InputError
 from eform.inference.predictor import Predictor
-from eform.model.file import Model, find_model, load_model, save_model
+from eform.model.file import Model, find_model, find_shipped, load_model, save_model
 from eform.storage import write_json
 from eform.training import hardware
 from eform.training.batches import FoldData
@@ -41,14 +41,16 @@ def train_fold(
 ) -> dict[str, Any] | None:
     """Start or resume the run, and return its metrics. Under DDP, ranks but the first get None."""
     accelerator = hardware.choose_accelerator(settings.trainer)
-    base, base_digest = None, None
+    folder, base, base_digest = folder_of(settings), None, None
     if settings.init_from:
-        path = find_model(None if settings.init_from == "shipped" else settings.init_from)
+        if settings.init_from == "shipped":
+            path = find_shipped(folder.stored_value("init_from_sha256"))
+        else:
+            path = find_model(settings.init_from)
         base, base_digest = load_model(path), pooch.file_hash(str(path))
         settings = replace(settings, graph=base.graph, model=base.network.settings)
     data = open_data(settings.data)
     config = {**asdict(settings), "data_sha256": data.digest, "init_from_sha256": base_digest}
-    folder = RunFolder(Path(settings.run_dir).expanduser() / f"fold_{settings.fold}")
     trainer = _make_trainer(settings, accelerator, folder)
     with folder.claim(config) if trainer.is_global_zero else nullcontext():
         if folder.metrics.exists():
@@ -68,6 +70,10 @@ def train_fold(
             maes = {"final_val_mae": record["validation"], "test_mae": record["test"]}
             logger.log_metrics({name: scores["mae"] for name, scores in maes.items() if scores})
         return record
+
+
+def folder_of(settings: RunSettings) -> RunFolder:
+    return RunFolder(Path(settings.run_dir).expanduser() / f"fold_{settings.fold}")
 
 
 def _split(settings: RunSettings, data: DataSet) -> Split:

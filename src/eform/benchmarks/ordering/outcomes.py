@@ -1,7 +1,7 @@
 """What becomes of a row: its energy, or the cause of its failure."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ase import Atoms
@@ -14,25 +14,39 @@ Job = tuple[Atoms, str]
 Outcome = dict[str, Any]
 
 
-def evaluate(jobs: Sequence[Job], calculator: Any, settings: RelaxSettings) -> list[Outcome]:
-    """Several jobs must have one mode and an eform calculator; they share their time equally."""
-    started, (atoms, mode) = time.perf_counter(), jobs[0]
-    ends: dict[int, Relaxed | Exception]
+def evaluate(
+    jobs: Mapping[int, Job], calculator: Any, settings: RelaxSettings
+) -> Iterator[tuple[int, Outcome]]:
+    """Yield each job's key and outcome as it ends, with the seconds since the one before."""
+    started = time.perf_counter()
+    for key, end in _ends(jobs, calculator, settings):
+        yield key, _outcome(end, time.perf_counter() - started)
+        started = time.perf_counter()
+
+
+def _ends(
+    jobs: Mapping[int, Job], calculator: Any, settings: RelaxSettings
+) -> Iterator[tuple[int, Relaxed | Exception]]:
+    """Several jobs must have one mode and an eform calculator."""
+    keys, unfinished = list(jobs), dict(jobs)
+    atoms, mode = jobs[keys[0]]
     try:
         if len(jobs) == 1:
-            ends = {0: relax(atoms, calculator, mode, settings)}
-        else:
-            limits = (settings.fmax, settings.steps, mode == "hydro")
-            ends = dict(relax_many(calculator.predictor, (job[0] for job in jobs), *limits))
+            yield keys[0], relax(atoms, calculator, mode, settings)
+            return
+        limits = (settings.fmax, settings.steps, mode == "hydro")
+        for index, end in relax_many(calculator.predictor, (jobs[k][0] for k in keys), *limits):
+            del unfinished[keys[index]]
+            yield keys[index], end
     except Exception as error:
         if "CUDA error" in str(error) or "device-side assert" in str(error):
             # Every later CUDA call in this process would fail too.
             raise SystemExit(1) from error
-        if len(jobs) > 1:
-            return [evaluate([job], calculator, settings)[0] for job in jobs]
-        ends = {0: error}
-    seconds = (time.perf_counter() - started) / len(jobs)
-    return [_outcome(ends[index], seconds) for index in range(len(jobs))]
+        if len(jobs) == 1:
+            yield keys[0], error
+            return
+        for key, job in unfinished.items():
+            yield from _ends({key: job}, calculator, settings)
 
 
 def failure(reason: str) -> Outcome:

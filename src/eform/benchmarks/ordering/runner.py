@@ -87,6 +87,12 @@ def run_potential(
                 print(json.dumps({"mode": mode, "id": row.id, **outcome}), file=file, flush=True)
 
 
+def stored_identity(out_dir: Path, name: str) -> dict[str, Any]:
+    """The identity of the potential whose rows `out_dir` holds under this name; empty if none."""
+    folder = out_dir / "potentials" / name
+    return read_record(folder / "run.json", FORMAT)["potential"] if _saved_rows(folder) else {}
+
+
 def read_potential(folder: Path) -> tuple[dict[str, Any], list[Row]]:
     """A potential's plan, and every planned row; one that has not ended is `pending`."""
     plan = read_record(folder / "run.json", FORMAT)

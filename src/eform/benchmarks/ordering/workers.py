@@ -28,40 +28,37 @@ def run_jobs(
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each (atoms, mode) job's index and outcome as it ends; `timeout` is in seconds.
 
-    An eform calculator can relax `batch_rows` jobs at once. If such a group fails as a whole, its
-    jobs run again one by one, so that only the culprit is an error.
+    An eform calculator can relax `batch_rows` jobs at once. If such a group dies, or ends no job
+    within the timeout, the rest run again one by one, so that only the culprit is an error.
     """
     queue = deque(_groups(jobs, batch_rows if settings.optimizer == "BFGS" else 1))
     deaths: Counter[int] = Counter()
     pool: list[_Worker] = []
-    size = min(workers, len(queue))
     try:
-        while queue or any(worker.group for worker in pool):
-            while queue and len(pool) < size:
+        while groups := len(queue) + sum(bool(worker.group) for worker in pool):
+            while len(pool) < min(workers, groups):
                 pool.append(_Worker(make_calculator, settings))
             ready = wait([worker.pipe for worker in pool], timeout=min(timeout, 1.0))
             for worker in list(pool):
-                group, outcomes = worker.group, None
+                ended, late = None, False
                 if worker.pipe in ready:
-                    outcomes = worker.receive()
-                elif group and time.monotonic() - worker.started > timeout:
+                    ended = worker.receive()
+                elif late := bool(worker.group) and time.monotonic() - worker.started > timeout:
                     worker.stop()
-                    if len(group) == 1:
-                        outcomes = [failure(f"timed out after {timeout:g} s")]
                 if worker.pipe.closed:
                     pool.remove(worker)
-                    if len(group) > 1:
-                        queue.extend([job] for job in group)
-                    elif group and outcomes is None:
-                        deaths[group[0]] += 1
-                        if deaths[group[0]] < DEATHS_PER_JOB:
-                            queue.append(group)
+                    for job in worker.group:
+                        deaths[job] += worker.alone
+                        if worker.alone and late:
+                            ended = job, failure(f"timed out after {timeout:g} s")
+                        elif deaths[job] < DEATHS_PER_JOB:
+                            queue.append([job])
                         else:
-                            outcomes = [failure("the worker died twice on this row")]
+                            ended = job, failure("the worker died twice on this row")
                 elif worker.loaded and not worker.group and queue:
-                    worker.assign(queue[0], [jobs[job] for job in queue.popleft()])
-                if outcomes:
-                    yield from zip(group, outcomes, strict=True)
+                    worker.assign({job: jobs[job] for job in queue.popleft()})
+                if ended:
+                    yield ended
     finally:
         for worker in pool:
             worker.stop()
@@ -81,18 +78,19 @@ class _Worker:
         self.process.start()
         far_end.close()
         self.loaded = False
-        self.group: list[int] = []
+        self.group: list[int] = []  # the jobs that have not ended
+        self.alone = False
         self.started = 0.0
 
-    def assign(self, group: list[int], jobs: list[Job]) -> None:
-        self.group, self.started = group, time.monotonic()
+    def assign(self, jobs: dict[int, Job]) -> None:
+        self.group, self.alone, self.started = list(jobs), len(jobs) == 1, time.monotonic()
         try:
             self.pipe.send(jobs)
         except OSError:
             self.process.kill()  # the next `receive` reports the death
 
-    def receive(self) -> list[Outcome] | None:
-        """The outcomes of the worker's group; None if it has just loaded, or has died."""
+    def receive(self) -> tuple[int, Outcome] | None:
+        """A job and its outcome; None if the worker has just loaded, or has died."""
         try:
             message = self.pipe.recv()
         except (EOFError, OSError):
@@ -101,8 +99,10 @@ class _Worker:
                 return None
             message = failure("its process ended")
         if self.loaded:
-            self.group = []
-            return list(message)
+            job, outcome = message
+            self.group.remove(job)
+            self.started = time.monotonic()
+            return job, outcome
         if message["status"] == "error":
             raise InputError(f"the potential could not be loaded: {message['error']}")
         self.loaded = True
@@ -128,6 +128,7 @@ def _serve(
     pipe.send({"status": "loaded"})
     try:
         while True:
-            pipe.send(evaluate(pipe.recv(), calculator, settings))
+            for ended in evaluate(pipe.recv(), calculator, settings):
+                pipe.send(ended)
     except (EOFError, BrokenPipeError, KeyboardInterrupt):
         return  # the run has ended
