@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from eform.benchmarks.matbench.scores import read_folds
+from eform.evaluation.matbench.scores import read_folds
 
 MODELS = ["iComFormer", "eComFormer", "coNGN", "ALIGNN", "CGCNN"]
 

@@ -28,6 +28,7 @@ model:                 # not a group: a folder conf/model would capture the `mod
   edge_width: 64
   angle_channels: 8
   degree: 4            # of the Legendre polynomials of bond angles
+  cell_mean: true      # false makes the network local: no atom sees the mean over its cell
 
 schedule:
   length: 100

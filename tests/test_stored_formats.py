@@ -12,13 +12,13 @@ from hydra import compose, initialize_config_dir
 from support import FIXTURES, read_csv, toy_settings
 
 import eform
-from eform.benchmarks.matbench.report import write_report
-from eform.benchmarks.matbench.scores import read_folds
 from eform.cli.evaluate import rank_polymorphs, score_folds
 from eform.cli.hydra_app import CONF
 from eform.cli.main import run
 from eform.data.parquet import read_parquet
+from eform.evaluation.matbench.scores import read_folds
 from eform.model.file import EARLIER_SHIPPED
+from eform.reports.matbench import write_report
 from eform.training.run import train_fold
 
 COPPER = [

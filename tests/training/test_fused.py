@@ -12,7 +12,7 @@ from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import as_crystal
 from eform.data.packing import pad
 from eform.model.network import Network, NetworkSettings, network_inputs
-from eform.training import module
+from eform.training import passes
 from eform.training.fused.kernel import build_kernel, can_fuse
 from eform.training.fused.network import fused_energies
 from eform.training.fused.topology import whole_rows
@@ -73,7 +73,7 @@ def test_energies_and_every_gradient_are_those_of_the_plain_network(
 
 def test_a_run_takes_the_kernel_and_learns_as_the_eager_one_does(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(module, "fused_energies", lambda *a: calls.append(1) or fused_energies(*a))
+    monkeypatch.setattr(passes, "fused_energies", lambda *a: calls.append(1) or fused_energies(*a))
     data = write_parquet(tmp_path / "toy.parquet", toy_rows())
     eager = toy_settings(tmp_path / "eager", data, 6, model=NARROW, springs=SpringSettings())
     eager = replace(eager, optimizer=OptimizerSettings(lr=0.01, batch_nodes=30))

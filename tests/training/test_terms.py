@@ -11,12 +11,12 @@ from support import random_model, read_csv, toy_rows, toy_settings, write_parque
 from eform.crystal.graph import build_graph, find_nodes, graph_arrays
 from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import as_crystal
+from eform.labelling.springs import Disturbance, draw_disturbance, spring_labels
 from eform.model.forces import respond
 from eform.training.compiled import CompiledResponse
 from eform.training.optimizer import MuonAdamW, orthogonalise
 from eform.training.run import train_fold
 from eform.training.settings import SpringSettings
-from eform.training.springs import Disturbance, draw_disturbance, spring_labels
 
 CRYSTAL = as_crystal(bulk("ZnO", "wurtzite", 3.25, c=5.2))
 

@@ -13,7 +13,7 @@ from eform.errors import InputError
 from eform.storage import write_json
 
 if TYPE_CHECKING:
-    from eform.benchmarks.ordering.runner import Potential
+    from eform.evaluation.ordering.runner import Potential
 
 SUMMARY_FORMAT = 1
 
@@ -27,10 +27,10 @@ def evaluate(config: DictConfig) -> None:
 
 
 def score_folds(config: DictConfig) -> None:
-    from eform.benchmarks.matbench.ensemble import read_ensemble
-    from eform.benchmarks.matbench.report import write_report
-    from eform.benchmarks.matbench.scores import PUBLISHED, read_folds, summarise
-    from eform.benchmarks.matbench.submission import SubmissionSettings, obstacle, write_submission
+    from eform.evaluation.matbench.ensemble import read_ensemble
+    from eform.evaluation.matbench.scores import PUBLISHED, read_folds, summarise
+    from eform.evaluation.matbench.submission import SubmissionSettings, obstacle, write_submission
+    from eform.reports.matbench import write_report
 
     settings = typed(SubmissionSettings, config.submission)
     run_dir = Path(str(config.run_dir)).expanduser()
@@ -63,12 +63,12 @@ def score_folds(config: DictConfig) -> None:
 def rank_polymorphs(config: DictConfig) -> None:
     from joblib import cpu_count
 
-    from eform.benchmarks.ordering.leaderboard import collect
-    from eform.benchmarks.ordering.metrics import METRICS
-    from eform.benchmarks.ordering.report import write_report
-    from eform.benchmarks.ordering.runner import run_potential
     from eform.data.corpus_sources import CorpusSettings, open_corpus
+    from eform.evaluation.ordering.leaderboard import collect
+    from eform.evaluation.ordering.metrics import METRICS
+    from eform.evaluation.ordering.runner import run_potential
     from eform.inference.relaxation import RelaxSettings
+    from eform.reports.ordering import write_report
 
     @dataclass(frozen=True)
     class Settings:
@@ -120,7 +120,7 @@ def _is_eform(config: dict[str, Any]) -> bool:
 def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Potential":
     import pooch
 
-    from eform.benchmarks.ordering.runner import Potential, stored_identity
+    from eform.evaluation.ordering.runner import Potential, stored_identity
     from eform.model.file import find_model, find_shipped, load_model
 
     name, calculator = str(config["name"]), config["calculator"]

@@ -30,11 +30,11 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     relax = RelaxSettings(fmax=options.fmax, steps=options.steps) if options.relax else None
 
-    from eform.benchmarks import screen_report
     from eform.data.sources import DataSettings, open_data
     from eform.inference.hull import Hull
     from eform.inference.predictor import load
     from eform.inference.screening import screen
+    from eform.reports import screen as screen_report
 
     earlier = [options.output / name for name in screen_report.FILES]
     if (found := next(filter(Path.exists, earlier), None)) and not options.force:

@@ -1,18 +1,20 @@
 """The network: atomic energies from a crystal graph."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from ase.data import covalent_radii
 from torch import Tensor, nn
 from torch.nn.functional import embedding, silu
-from torch_geometric.nn import global_add_pool
 
-from eform.crystal.graph import CrystalGraph
 from eform.crystal.record import MAX_ATOMIC_NUMBER
 from eform.errors import InputError
 from eform.model import bases
-from eform.model.block import Block, Layout
+from eform.model.block import Block, Layout, crystal_means
+
+if TYPE_CHECKING:  # torch-geometric takes seconds to import
+    from eform.crystal.graph import CrystalGraph
 
 FADE = 0.25  # keeps a sum over edges near the size of one
 CORE_REACH = 0.65  # of the sum of covalent radii: shorter than real bonds
@@ -26,13 +28,14 @@ class NetworkSettings:
     edge_width: int = 64
     angle_channels: int = 8
     degree: int = 4
+    cell_mean: bool = True
 
     def __post_init__(self) -> None:
         if min(self.blocks, self.width, self.edge_width, self.angle_channels, self.degree) < 1:
             raise InputError("the network's depth, widths and degree must be positive")
 
 
-def network_inputs(graph: CrystalGraph) -> tuple[Tensor, ...]:
+def network_inputs(graph: "CrystalGraph") -> tuple[Tensor, ...]:
     """The graph as `Network.forward` takes it; plain tensors compile best."""
     return graph.vector, graph.radius, graph.numbers, graph.sender, graph.weight, graph.batch
 
@@ -54,7 +57,13 @@ class Network(nn.Module):
         self.edge_embedding = nn.Linear(bases.RADIAL_SIZE, settings.edge_width, bias=False)
         nn.init.normal_(self.edge_embedding.weight, std=0.2)
         self.blocks = nn.ModuleList(
-            Block(width, settings.edge_width, settings.angle_channels, settings.degree)
+            Block(
+                width,
+                settings.edge_width,
+                settings.angle_channels,
+                settings.degree,
+                settings.cell_mean,
+            )
             for _ in range(settings.blocks)
         )
         self.readout_hidden = nn.Linear(width, width)
@@ -109,8 +118,6 @@ class Network(nn.Module):
         return CORE_STRENGTH * ((1 - closeness).relu() ** 3 / closeness * envelope).sum(dim=1)
 
 
-def energy_per_atom(atomic: Tensor, graph: CrystalGraph) -> Tensor:
+def energy_per_atom(atomic: Tensor, graph: "CrystalGraph") -> Tensor:
     """Each crystal's mean atomic energy, [G]."""
-    weighted = (atomic * graph.weight).unsqueeze(1)
-    pooled: Tensor = global_add_pool(weighted, graph.batch, len(graph.nodes))
-    return pooled.squeeze(1)
+    return crystal_means(atomic.unsqueeze(1), graph.weight, graph.batch, len(graph.nodes))[:, 0]

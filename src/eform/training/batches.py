@@ -13,10 +13,10 @@ from eform.crystal.graph import CrystalGraph
 from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable
+from eform.labelling.springs import SpringBatches
 from eform.training.fused.topology import whole_rows
 from eform.training.resident import ResidentGraphs, batch_indices
 from eform.training.settings import RunSettings
-from eform.training.springs import SpringBatches
 
 Batch = dict[str, Any]
 

@@ -22,6 +22,7 @@ FREE_KEYS = {
     "trainer.workers",
     "trainer.checkpoint_minutes",
     "trainer.cuda_graphs",
+    "trainer.engine",
 }
 
 

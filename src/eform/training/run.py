@@ -1,7 +1,6 @@
 """Train one fold, from the data to the finished run folder."""
 
 import logging
-import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
@@ -13,7 +12,6 @@ import pooch
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from eform.data.folds import Split, split_rows
 from eform.data.graph_cache import GraphCache
@@ -26,11 +24,12 @@ from eform.training import hardware
 from eform.training.batches import FoldData
 from eform.training.folder import FORMAT, RunFolder
 from eform.training.module import FormationEnergy
-from eform.training.monitor import AtomicCheckpoints, Monitor
+from eform.training.monitor import Monitor
 from eform.training.results import write_formulas, write_predictions
 from eform.training.schedule import Schedule
 from eform.training.settings import RunSettings
 from eform.training.start import cached_predictions, count_seen_test_rows, starting_model
+from eform.training.trainer import make_trainer
 
 log = logging.getLogger(__name__)
 MakeLogger = Callable[[RunFolder], Logger]
@@ -51,7 +50,7 @@ def train_fold(
         settings = replace(settings, graph=base.graph, model=base.network.settings)
     data = open_data(settings.data)
     config = {**asdict(settings), "data_sha256": data.digest, "init_from_sha256": base_digest}
-    trainer = _make_trainer(settings, accelerator, folder)
+    trainer = make_trainer(settings, accelerator, folder)
     with folder.claim(config) if trainer.is_global_zero else nullcontext():
         if folder.metrics.exists():
             log.info("%s has finished already, and is left as it is", folder.path)
@@ -84,40 +83,6 @@ def _split(settings: RunSettings, data: DataSet) -> Split:
     if not len(split.test) and settings.fold != "all":
         raise InputError(f"fold {settings.fold} has no test rows: use fold=all, or test=false")
     return split
-
-
-def _make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> Trainer:
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
-    for harmless in (
-        "does not have many workers",
-        "resuming from a checkpoint that ended",
-        "LeafSpec",
-    ):
-        warnings.filterwarnings("ignore", f".*{harmless}")
-    options = settings.trainer
-    distributed = options.devices * options.num_nodes > 1
-    plugins: list[Any] = [AtomicCheckpoints()]
-    if not distributed:
-        plugins.append(LightningEnvironment())
-    elif SLURMEnvironment.detect():
-        # Submitit requeues a pre-empted job; Lightning must not take its signal.
-        plugins.append(SLURMEnvironment(auto_requeue=False))
-    return Trainer(
-        accelerator=accelerator,
-        devices=options.devices,
-        num_nodes=options.num_nodes,
-        strategy="ddp" if distributed else "auto",
-        plugins=plugins,
-        default_root_dir=folder.path,
-        max_epochs=-1,
-        gradient_clip_val=1.0,
-        deterministic=accelerator == "cpu",
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-        use_distributed_sampler=False,
-    )
 
 
 def _fit(

@@ -5,13 +5,9 @@ from dataclasses import dataclass, field
 from eform.crystal.neighbors import GraphSettings
 from eform.data.folds import FOLDS
 from eform.data.sources import DataSettings
-from eform.errors import InputError
+from eform.errors import require
+from eform.labelling.springs import SpringSettings
 from eform.model.network import NetworkSettings
-
-
-def _require(holds: bool, message: str) -> None:
-    if not holds:
-        raise InputError(message)
 
 
 @dataclass(frozen=True)
@@ -22,9 +18,9 @@ class ScheduleSettings:
 
     def __post_init__(self) -> None:
         units = ("steps", "epochs", "minutes")
-        _require(self.unit in units, "schedule.unit must be steps, epochs or minutes")
-        _require(0 < self.length < float("inf"), "schedule.length must be positive")
-        _require(self.warmup_steps >= 0, "schedule.warmup_steps must not be negative")
+        require(self.unit in units, "schedule.unit must be steps, epochs or minutes")
+        require(0 < self.length < float("inf"), "schedule.length must be positive")
+        require(self.warmup_steps >= 0, "schedule.warmup_steps must not be negative")
 
 
 @dataclass(frozen=True)
@@ -35,35 +31,10 @@ class OptimizerSettings:
     full_rate_nodes: int = 1000
 
     def __post_init__(self) -> None:
-        _require(self.lr > 0, "optimizer.lr must be positive")
-        _require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
-        _require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
-        _require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
-
-
-@dataclass(frozen=True)
-class SpringSettings:
-    enabled: bool = False
-    batch_atoms: int = 128
-    max_atoms: int = 32
-    elemental_share: float = 0.25
-    stiffness: float = 3.0
-    floor: float = 3.0
-    bulk: float = 2.0
-    rattle: float = 0.08
-    shear: float = 0.03
-    strain: float = 0.05
-    energy_weight: float = 0.1
-    force_weight: float = 0.03
-    virial_weight: float = 0.03
-
-    def __post_init__(self) -> None:
-        _require(
-            1 <= self.max_atoms <= self.batch_atoms,
-            "springs.max_atoms must lie between 1 and springs.batch_atoms",
-        )
-        _require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
-        _require(min(vars(self).values()) >= 0, "no setting of the springs may be negative")
+        require(self.lr > 0, "optimizer.lr must be positive")
+        require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
+        require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
+        require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
 
 
 @dataclass(frozen=True)
@@ -78,15 +49,16 @@ class TrainerSettings:
     validations: int = 10
     checkpoint_minutes: float = 2.0
     cuda_graphs: bool = False
+    engine: str = "auto"
 
     def __post_init__(self) -> None:
         accelerators, precisions = ("auto", "cpu", "cuda"), ("auto", "bf16", "fp32")
-        _require(self.accelerator in accelerators, "trainer.accelerator must be auto, cpu or cuda")
-        _require(self.precision in precisions, "trainer.precision must be auto, bf16 or fp32")
+        require(self.accelerator in accelerators, "trainer.accelerator must be auto, cpu or cuda")
+        require(self.precision in precisions, "trainer.precision must be auto, bf16 or fp32")
         for name in ("devices", "num_nodes", "threads", "validations"):
             value = getattr(self, name)
-            _require(value is None or value >= 1, f"trainer.{name} must be positive")
-        _require((self.workers or 0) >= 0, "trainer.workers must not be negative")
+            require(value is None or value >= 1, f"trainer.{name} must be positive")
+        require((self.workers or 0) >= 0, "trainer.workers must not be negative")
 
 
 @dataclass(frozen=True)
@@ -109,7 +81,7 @@ class RunSettings:
 
     def __post_init__(self) -> None:
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
-        _require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
-        _require(0 <= self.seed < 2**32, "seed must be from 0 to 2³² − 1")
-        _require(self.validation_rows >= 0, "validation_rows must not be negative")
-        _require(self.symmetry >= 0, "symmetry must not be negative")
+        require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 2³² − 1")
+        require(self.validation_rows >= 0, "validation_rows must not be negative")
+        require(self.symmetry >= 0, "symmetry must not be negative")

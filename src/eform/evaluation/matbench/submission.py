@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from eform import __version__
-from eform.benchmarks.matbench.scores import Fold
 from eform.data.folds import FOLDS, official_id, official_test_folds
 from eform.errors import InputError
+from eform.evaluation.matbench.scores import Fold
 from eform.storage import atomic_path, write_json, write_text
 from eform.training.folder import flatten
 

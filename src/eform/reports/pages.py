@@ -18,7 +18,7 @@ BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#888888"
 
 def write_page(path: Path, template: str, **values: Any) -> None:
     environment = Environment(
-        loader=PackageLoader("eform.benchmarks"),
+        loader=PackageLoader("eform.reports"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

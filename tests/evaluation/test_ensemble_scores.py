@@ -7,8 +7,8 @@ import pytest
 from support import FIXTURES
 
 from eform import InputError
-from eform.benchmarks.matbench.ensemble import read_ensemble
 from eform.cli.main import run
+from eform.evaluation.matbench.ensemble import read_ensemble
 
 
 @pytest.fixture(autouse=True)

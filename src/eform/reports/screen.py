@@ -10,10 +10,10 @@ import numpy as np
 from ase.data import chemical_symbols
 from pymatgen.analysis.phase_diagram import PhaseDiagram
 
-from eform.benchmarks.pages import BLUE, GREY, ORANGE, as_image, new_figure, write_page
 from eform.crystal.files.writer import write_structures
 from eform.inference.hull import Hull, System
 from eform.inference.screening import Candidate
+from eform.reports.pages import BLUE, GREY, ORANGE, as_image, new_figure, write_page
 from eform.storage import write_csv
 
 FILES = TABLE, REPORT, STRUCTURES = "screen.csv", "report.html", "relaxed.extxyz"

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from ase.data import atomic_numbers
 
-from eform.benchmarks.matbench.scores import PUBLISHED, Fold
-from eform.benchmarks.pages import BLUE, GREY, as_image, new_figure, write_page
+from eform.evaluation.matbench.scores import PUBLISHED, Fold
+from eform.reports.pages import BLUE, GREY, as_image, new_figure, write_page
 
 WORST_ROWS = 20
 

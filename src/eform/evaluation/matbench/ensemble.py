@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from eform.benchmarks.matbench.scores import Fold, read_folds
 from eform.errors import InputError
+from eform.evaluation.matbench.scores import Fold, read_folds
 
 
 def read_ensemble(run_dirs: Sequence[Path]) -> list[Fold]:

@@ -13,9 +13,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from eform.benchmarks.ordering.workers import run_jobs
 from eform.data.corpus import Corpus
 from eform.errors import InputError
+from eform.evaluation.ordering.workers import run_jobs
 from eform.inference.relaxation import MODES, RelaxSettings
 from eform.storage import read_record, write_json, write_text
 

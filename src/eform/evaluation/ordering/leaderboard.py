@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eform.benchmarks.ordering.metrics import (
+from eform.crystal.symmetry import prototype
+from eform.data.corpus import Corpus
+from eform.errors import InputError
+from eform.evaluation.ordering.metrics import (
     METRICS,
     macro,
     micro,
     paired_difference,
     score_elements,
 )
-from eform.benchmarks.ordering.runner import read_potential
-from eform.crystal.symmetry import prototype
-from eform.data.corpus import Corpus
-from eform.errors import InputError
+from eform.evaluation.ordering.runner import read_potential
 from eform.inference.relaxation import MODES
 from eform.storage import write_csv
 

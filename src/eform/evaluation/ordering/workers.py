@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
-from eform.benchmarks.ordering.outcomes import Job, Outcome, evaluate, failure
 from eform.errors import InputError, one_line
+from eform.evaluation.ordering.outcomes import Job, Outcome, evaluate, failure
 from eform.inference.relaxation import RelaxSettings
 from eform.parallel import chunks
 

@@ -8,13 +8,13 @@ from calculators import Troubled, fragile_eform
 from support import read_csv
 
 from eform import Calculator, InputError
-from eform.benchmarks.ordering.leaderboard import collect
-from eform.benchmarks.ordering.outcomes import evaluate
-from eform.benchmarks.ordering.report import write_report
-from eform.benchmarks.ordering.runner import Potential, run_potential
 from eform.crystal.record import as_crystal
 from eform.data.corpus import Corpus, Polymorph
+from eform.evaluation.ordering.leaderboard import collect
+from eform.evaluation.ordering.outcomes import evaluate
+from eform.evaluation.ordering.runner import Potential, run_potential
 from eform.inference.relaxation import RelaxSettings
+from eform.reports.ordering import write_report
 
 COPPER = [
     Polymorph(f"<i>{name}", as_crystal(bulk("Cu", name, a)), energy)

@@ -10,10 +10,10 @@ import pytest
 from support import FIXTURES, SHARED
 
 from eform import InputError
-from eform.benchmarks.matbench.scores import matbench_scores, read_folds
-from eform.benchmarks.matbench.submission import SubmissionSettings, write_submission
 from eform.cli.main import run
 from eform.data.folds import OFFICIAL_ROWS, official_id, official_test_folds
+from eform.evaluation.matbench.scores import matbench_scores, read_folds
+from eform.evaluation.matbench.submission import SubmissionSettings, write_submission
 
 ALIGNN = SHARED / "data" / "alignn_results.json.gz"
 

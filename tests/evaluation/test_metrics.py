@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.stats import bootstrap, spearmanr
 
-from eform.benchmarks.ordering.metrics import (
+from eform.evaluation.ordering.metrics import (
     macro,
     micro,
     paired_difference,

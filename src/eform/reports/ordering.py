@@ -9,8 +9,8 @@ from ase.data import chemical_symbols
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from eform.benchmarks.ordering.leaderboard import Standings
-from eform.benchmarks.pages import table_positions, write_page
+from eform.evaluation.ordering.leaderboard import Standings
+from eform.reports.pages import table_positions, write_page
 
 
 def write_report(standings: Standings, path: Path) -> None:

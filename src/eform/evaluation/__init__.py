@@ -1,0 +1,1 @@
+"""Scoring models: Matbench, polymorph ordering and forces."""

@@ -1,0 +1,1 @@
+"""Which cells to disturb and how, and who labels them: springs, or any ASE calculator."""

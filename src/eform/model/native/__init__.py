@@ -1,0 +1,1 @@
+"""The C++ engine, its build cache, and the choice between it and PyTorch."""
