@@ -1,21 +1,12 @@
 """`eform evaluate`."""
 
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from omegaconf import DictConfig
 
-from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from eform.cli.evaluate_matbench import SUMMARY_FORMAT, score_folds
+from eform.cli.evaluate_ordering import rank_polymorphs
+from eform.cli.hydra_app import run_hydra
 
-from eform.cli.hydra_app import run_hydra, typed
-from eform.errors import InputError
-from eform.storage import write_json
-
-if TYPE_CHECKING:
-    from eform.evaluation.ordering.runner import Potential
-
-SUMMARY_FORMAT = 1
+__all__ = ["SUMMARY_FORMAT", "evaluate", "main", "rank_polymorphs", "score_folds"]
 
 
 def main(arguments: list[str]) -> int:
@@ -24,116 +15,3 @@ def main(arguments: list[str]) -> int:
 
 def evaluate(config: DictConfig) -> None:
     {"matbench": score_folds, "ordering": rank_polymorphs}[config.task_name](config)
-
-
-def score_folds(config: DictConfig) -> None:
-    from eform.evaluation.matbench.ensemble import read_ensemble
-    from eform.evaluation.matbench.scores import PUBLISHED, read_folds, summarise
-    from eform.evaluation.matbench.submission import SubmissionSettings, obstacle, write_submission
-    from eform.reports.matbench import write_report
-
-    settings = typed(SubmissionSettings, config.submission)
-    run_dir = Path(str(config.run_dir)).expanduser()
-    named = config.get("members", OmegaConf.create([]))
-    members = [Path(str(p)).expanduser() for p in (named if OmegaConf.is_list(named) else [named])]
-    if members and any(run_dir.glob("fold_*")):
-        raise InputError(f"{run_dir} holds a run of its own: give the ensemble another run_dir")
-    folds = read_ensemble(members) if members else read_folds(run_dir)
-    summary = {"format": SUMMARY_FORMAT, **summarise(folds), "no_submission": obstacle(folds)}
-    write_json(run_dir / "metrics.json", summary)
-    write_report(folds, summary, run_dir / "report.html")
-
-    data = summary["data"]
-    caveat = "" if data["official"] else " (not the official Matbench file)"
-    print(f"Test errors in meV/atom on {data['name']}{caveat}")
-    print(f"{'fold':6}{'MAE':>9}{'RMSE':>9}{'worst':>9}   official MAE of {', '.join(PUBLISHED)}")
-    for row in [*summary["folds"], *({"fold": name, **summary[name]} for name in ("mean", "std"))]:
-        ours = "".join(f"{1000 * row[name]:9.2f}" for name in ("mae", "rmse", "max_error"))
-        others = PUBLISHED.values() if isinstance(row["fold"], int) else []
-        print(f"{row['fold']:<6}{ours}  ", *(f"{1000 * maes[row['fold']]:.1f}" for maes in others))
-    for member, mae in zip(members, summary["member_maes"], strict=True):
-        print(f"These are an ensemble's. Alone, {member} has a mean MAE of {1000 * mae:.2f}")
-    print(f"Report: {run_dir / 'report.html'}")
-    if summary["no_submission"]:
-        print(f"No submission: {summary['no_submission']}")
-    else:
-        print(f"Submission: {write_submission(folds, run_dir / 'submission', settings)}")
-
-
-def rank_polymorphs(config: DictConfig) -> None:
-    from joblib import cpu_count
-
-    from eform.data.corpus_sources import CorpusSettings, open_corpus
-    from eform.evaluation.ordering.leaderboard import collect
-    from eform.evaluation.ordering.metrics import METRICS
-    from eform.evaluation.ordering.runner import run_potential
-    from eform.inference.relaxation import RelaxSettings
-    from eform.reports.ordering import write_report
-
-    @dataclass(frozen=True)
-    class Settings:
-        task_name: str
-        potential: dict[str, Any]
-        corpus: CorpusSettings
-        model: str | None
-        device: str
-        modes: list[str] | str
-        out_dir: Path
-        merge: list[Path]
-        seen_by: str | None
-        relax: RelaxSettings
-        relax_max_atoms: int | None
-        workers: int | None
-        timeout: float
-        batch_rows: int = 1
-
-    settings = typed(Settings, config)
-    corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
-    if settings.modes:
-        cores = cpu_count() if settings.device == "cpu" else 1
-        run_potential(
-            _potential(settings.potential, settings.model, out_dir),
-            corpus,
-            [settings.modes] if isinstance(settings.modes, str) else settings.modes,
-            out_dir,
-            settings.relax,
-            relax_max_atoms=settings.relax_max_atoms,
-            workers=cores if settings.workers is None else settings.workers,
-            timeout=settings.timeout,
-            batch_rows=settings.batch_rows if _is_eform(settings.potential) else 1,
-        )
-    standings = collect(corpus, [out_dir, *map(Path.expanduser, settings.merge)], settings.seen_by)
-    standings.write(out_dir)
-    write_report(standings, out_dir / "report.html")
-    columns = ["mode", "potential", *METRICS, "coverage", "rows"]
-    if standings.leaderboard.potential.nunique() > 1:
-        columns += ["common_mean_spearman", "common_rows"]
-    print(f"Polymorph ordering on {corpus.name}")
-    print(standings.leaderboard[columns].to_string(index=False, float_format="%.4f"))
-    print(f"Report: {out_dir / 'report.html'}")
-
-
-def _is_eform(config: dict[str, Any]) -> bool:
-    return bool(config["calculator"]["_target_"] == "eform.Calculator")
-
-
-def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Potential":
-    import pooch
-
-    from eform.evaluation.ordering.runner import Potential, stored_identity
-    from eform.model.file import find_model, find_shipped, load_model
-
-    name, calculator = str(config["name"]), config["calculator"]
-    if not _is_eform(config):
-        if model is not None and model not in calculator.values():
-            raise InputError("model= is for potential=eform; see potential.calculator for others")
-        return Potential(name, partial(instantiate, OmegaConf.create(calculator)), calculator)
-    named = calculator.get("model")
-    if isinstance(named, list):
-        raise InputError("the ordering evaluation takes one model, not an ensemble")
-    stored_hash = stored_identity(out_dir, name).get("model")
-    path = find_shipped(stored_hash) if named is None else find_model(named)
-    make = partial(instantiate, OmegaConf.create({**calculator, "model": path}))
-    # The weights decide the results, wherever their file lies.
-    identity = {**calculator, "model": pooch.file_hash(str(path))}
-    return Potential(name, make, identity, load_model(path).provenance.get("seen"))
