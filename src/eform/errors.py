@@ -20,4 +20,14 @@ def require(holds: bool, message: str) -> None:
 
 def one_line(error: BaseException) -> str:
     """The error's message without line breaks, or its type if it has no message."""
-    return " ".join(str(error).split()) or type(error).__name__
+    return printable(" ".join(str(error).split())) or type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Text that UTF-8 can hold: a Latin-1 file name gets its bytes spelt out, as `\\xe9`."""
+    if text.isascii():
+        return text
+    try:
+        return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace").decode()

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 from ase.data import chemical_symbols
-from ase.geometry import minkowski_reduce
+from ase.geometry import complete_cell, minkowski_reduce
 
 from eform.crystal.record import MAX_ATOMIC_NUMBER, Crystal
 from eform.errors import InputError, UnsupportedElementError
@@ -13,6 +13,9 @@ MAX_ATOMS = 100_000
 MIN_VOLUME_PER_ATOM = 1.0  # Å³; diamond has 5.7
 MIN_DISTANCE = 0.1  # Å; closer atoms are one site given twice
 MAX_LENGTH = 1e6  # Å
+MAX_LOCAL_DENSITY = 2.0  # atoms per Å³, in any one box
+BOX_WIDTH = 4.0  # Å
+FEW_ATOMS = 64  # too few to make a search long, unless the cell is thin
 
 
 def check_geometry(crystal: Crystal) -> None:
@@ -27,8 +30,13 @@ def check_geometry(crystal: Crystal) -> None:
         (np.abs(lengths) < MAX_LENGTH).all() for lengths in (crystal.positions, crystal.cell)
     ):
         raise InputError(f"a position or lattice vector is not a number below {MAX_LENGTH:g} Å")
-    if not crystal.pbc.any():
-        return
+    thinnest = _check_cell(crystal) if crystal.pbc.any() else np.inf
+    if len(crystal) > FEW_ATOMS or thinnest < 1:
+        _check_local_density(crystal)
+
+
+def _check_cell(crystal: Crystal) -> float:
+    """Return the smallest singular value of the periodic vectors: no lattice vector is shorter."""
     if not crystal.cell.any():
         raise InputError("the structure has no cell")
     thinnest = np.linalg.svd(crystal.cell[crystal.pbc], compute_uv=False)[-1]
@@ -43,6 +51,35 @@ def check_geometry(crystal: Crystal) -> None:
         reduced = minkowski_reduce(crystal.cell, crystal.pbc)[0]
         if np.linalg.norm(reduced[crystal.pbc], axis=1).min() < MIN_DISTANCE:
             raise InputError("the cell is degenerate: each atom overlaps its own image")
+    return float(thinnest)
+
+
+def _check_local_density(crystal: Crystal) -> None:
+    """Cut space into boxes along the cell's axes, and count the atoms in the fullest."""
+    cell, periodic = crystal.cell, crystal.pbc
+    if not periodic.all():
+        cell = complete_cell(cell * periodic[:, None])
+        cell[~periodic] *= BOX_WIDTH
+    volume = abs(np.linalg.det(cell))
+    if np.square(cell).sum(axis=1).prod() > (4 * volume) ** 2:
+        cell = minkowski_reduce(cell, periodic)[0]
+    inverse = np.linalg.inv(cell)
+    heights = np.square(inverse).sum(axis=0) ** -0.5
+    slices = np.where(periodic, np.ceil(heights / BOX_WIDTH), 1)
+    box_volume = volume / slices.prod()
+    if len(crystal) <= MAX_LOCAL_DENSITY * box_volume:
+        return
+    boxes = np.floor(crystal.positions @ (inverse * slices)).astype(np.int64)
+    boxes = np.where(periodic, boxes % slices.astype(np.int64), boxes)
+    keys = np.sort(boxes @ [2**42, 2**21, 1])
+    room = int(MAX_LOCAL_DENSITY * box_volume)
+    if (keys[room:] == keys[: len(keys) - room]).any():
+        fullest = np.unique(keys, return_counts=True)[1].max()
+        raise InputError(
+            f"the atoms are too dense in one place, at {fullest / box_volume:.3g} per Å³; the "
+            f"limit is {MAX_LOCAL_DENSITY:g}. Are lengths in Å, and were fractional coordinates "
+            "given as Cartesian?"
+        )
 
 
 def check_periodic(crystal: Crystal) -> None:
