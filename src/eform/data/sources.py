@@ -12,6 +12,7 @@ from eform.data.corpus import matcalc_corpus
 from eform.data.parquet import read_parquet
 from eform.data.table import CrystalTable, Row
 from eform.errors import InputError
+from eform.model.target import FORMATION_ENERGY, Target
 
 # Files with a published name, by sha256.
 KNOWN_FILES = {
@@ -45,6 +46,7 @@ class DataSet:
     digest: str
     folder: Path
     table: CrystalTable
+    target: Target = FORMATION_ENERGY
 
     @property
     def provenance(self) -> dict[str, str | bool]:

@@ -9,25 +9,37 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from ase.stress import voigt_6_to_full_3x3_stress
 
 from eform.crystal.checks import check_periodic
 from eform.crystal.record import MAX_ATOMIC_NUMBER, Crystal
-from eform.data.folds import FOLDS, official_test_folds
+from eform.data.folds import FOLDS, group_numbers, official_test_folds
 from eform.errors import InputError
 
 
 class Row(NamedTuple):
-    """`label` is in eV/atom. With no `test_fold`, the official split applies."""
+    """A labelled crystal. With no `test_fold`, the official split applies.
+
+    An energy `label` is in eV/atom, and NaN on a frame that has only `forces` [n, 3] in eV/Å or
+    `stress` [3, 3] in eV/Å³, with ASE's sign. The rows of a `group` stay on one side of every split.
+    """
 
     id: str
     crystal: Crystal
     label: float
     test_fold: int | None = None
+    forces: np.ndarray | None = None
+    stress: np.ndarray | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
 class CrystalTable:
-    """Row i's atoms are `starts[i]:starts[i + 1]` of `numbers` and `positions`."""
+    """Row i's atoms are `starts[i]:starts[i + 1]` of `numbers`, `positions` and `forces`.
+
+    The last three columns are None if no row has them. NaN marks a missing label, and a row
+    with no group has an empty one.
+    """
 
     ids: np.ndarray
     labels: np.ndarray
@@ -36,6 +48,9 @@ class CrystalTable:
     starts: np.ndarray
     numbers: np.ndarray
     positions: np.ndarray
+    forces: np.ndarray | None = None
+    stress: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -51,6 +66,26 @@ class CrystalTable:
             np.array(self.positions[atoms]),
             np.array(self.cells[row]),
         )
+
+    def row(self, row: int) -> Row:
+        atoms = slice(self.starts[row], self.starts[row + 1])
+        forces = None if self.forces is None else np.array(self.forces[atoms], dtype=float)
+        stress = None if self.stress is None else np.array(self.stress[row])
+        return Row(
+            str(self.ids[row]),
+            self.crystal(row),
+            float(self.labels[row]),
+            int(self.test_fold[row]),
+            None if forces is None or np.isnan(forces).all() else forces,
+            None if stress is None or np.isnan(stress).all() else stress,
+            None if self.groups is None else str(self.groups[row]) or None,
+        )
+
+    def largest_forces(self) -> np.ndarray:
+        """Each row's largest force component in eV/Å, or NaN if it has no forces."""
+        if self.forces is None:
+            return np.full(len(self), np.nan)
+        return np.fmax.reduceat(np.fmax.reduce(np.abs(self.forces), axis=1), self.starts[:-1])
 
     def compositions(self, rows: np.ndarray) -> np.ndarray:
         """Atom counts by atomic number, [rows, 119]."""
@@ -78,11 +113,19 @@ class CrystalTable:
         ids: list[str] = []
         labels, folds, starts = [], [], [0]
         cells, numbers, positions = array("d"), array("B"), array("d")
+        forces: dict[int, np.ndarray] = {}
+        stress: dict[int, np.ndarray] = {}
+        groups: list[str] = []
         for row in rows:
             try:
                 _check(row)
             except InputError as error:
                 raise InputError(f"row {len(ids) + 1} ({row.id}): {error}") from error
+            if row.forces is not None:
+                forces[starts[-1]] = row.forces
+            if row.stress is not None:
+                stress[len(ids)] = _as_matrix(row.stress)[None]
+            groups.append(row.group or "")
             ids.append(row.id)
             labels.append(row.label)
             folds.append(row.test_fold)
@@ -91,23 +134,33 @@ class CrystalTable:
             numbers.frombytes(row.crystal.numbers.astype(np.uint8).tobytes())
             positions.frombytes(row.crystal.positions.astype(float).tobytes())
         _check_columns(ids, folds)
+        grouped = np.array(groups) if any(groups) else None
         return cls(
             np.array(ids),
             np.array(labels, dtype=float),
-            official_test_folds(len(ids)) if folds[0] is None else np.array(folds, dtype=np.int8),
+            _test_folds(folds, grouped),
             np.asarray(cells).reshape(-1, 3, 3),
             np.array(starts),
             np.asarray(numbers),
             np.asarray(positions).reshape(-1, 3),
+            _with_gaps(forces, starts[-1], np.float32),
+            _with_gaps(stress, len(ids), float),
+            grouped,
         )
 
     def save(self, folder: Path) -> None:
         for column in fields(self):
-            np.save(folder / f"{column.name}.npy", getattr(self, column.name))
+            values = getattr(self, column.name)
+            if values is not None:
+                np.save(folder / f"{column.name}.npy", values)
 
     @classmethod
     def open(cls, folder: Path) -> "CrystalTable":
-        return cls(*(open_array(folder / f"{column.name}.npy") for column in fields(cls)))
+        paths = {column: folder / f"{column.name}.npy" for column in fields(cls)}
+        there = {
+            c.name: path for c, path in paths.items() if c.default is not None or path.exists()
+        }
+        return cls(**{name: open_array(path) for name, path in there.items()})
 
 
 def open_array(path: Path) -> np.ndarray:
@@ -120,9 +173,39 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
 
 
+def _as_matrix(stress: np.ndarray) -> np.ndarray:
+    return np.asarray(voigt_6_to_full_3x3_stress(stress) if stress.shape == (6,) else stress)
+
+
+def _with_gaps(parts: dict[int, np.ndarray], length: int, dtype: type) -> np.ndarray | None:
+    """A column of NaN with each part at its start, or None if there are no parts."""
+    if not parts:
+        return None
+    column: np.ndarray = np.full((length, *next(iter(parts.values())).shape[1:]), np.nan, dtype)
+    for start, part in parts.items():
+        column[start : start + len(part)] = part
+    return column
+
+
+def _test_folds(folds: list[int | None], groups: np.ndarray | None) -> np.ndarray:
+    if groups is None:
+        return official_test_folds(len(folds)) if folds[0] is None else np.array(folds, np.int8)
+    number = group_numbers(groups)
+    if folds[0] is None:
+        return np.asarray(official_test_folds(number.max() + 1)[number])
+    given = np.array(folds, dtype=np.int8)
+    first = np.unique(number, return_index=True)[1]
+    if len(torn := np.flatnonzero(given != given[first][number])):
+        raise InputError(f"the frames of {groups[torn[0]]} have several values of test_fold")
+    return given
+
+
 def _check(row: Row) -> None:
     check_periodic(row.crystal)
-    if not np.isfinite(row.label):
+    slopes = [values for values in (row.forces, row.stress) if values is not None]
+    if any(np.isinf(values).any() for values in slopes):
+        raise InputError("a force or stress is infinite")
+    if np.isinf(row.label) or (np.isnan(row.label) and not slopes):
         raise InputError(f"the label is {row.label}, not a finite number")
     if row.test_fold is not None and row.test_fold not in range(-1, FOLDS):
         raise InputError(f"test_fold is {row.test_fold}, not 0 to 4 (or -1 for never tested)")

@@ -1,0 +1,63 @@
+"""The models that come with the package, by name."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from eform.errors import InputError
+
+log = logging.getLogger(__name__)
+FOLDER = Path(__file__).parent
+
+
+class NamedModel(NamedTuple):
+    """`earlier` are the files that earlier releases had under this name: stored work needs them."""
+
+    path: Path
+    earlier: tuple[Path, ...]
+    purpose: str
+
+
+NAMED = {
+    "matbench": NamedModel(
+        FOLDER / "shipped.safetensors",
+        (FOLDER / "shipped_1.safetensors",),
+        "formation energies of relaxed crystals; trained from scratch",
+    ),
+    "universal": NamedModel(
+        FOLDER / "universal.safetensors",
+        (),
+        "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
+    ),
+}
+ALIASES = {"shipped": "matbench"}
+DEFAULT = "matbench"
+
+
+def is_name(model: object) -> bool:
+    """Only a string is a name: `./universal` and `Path("universal")` are paths."""
+    return isinstance(model, str) and ALIASES.get(model, model) in NAMED
+
+
+def find_named(name: str | None, stored_hash: str | None = None) -> Path:
+    """The file of this name (None is the default), or the one that stored work began with.
+
+    Work that named no model may have begun with any default, so then every name is searched.
+    """
+    model = NAMED[ALIASES.get(name, name) if name else DEFAULT]
+    if stored_hash:
+        for named in [model] if name else NAMED.values():
+            for path in (named.path, *named.earlier):
+                if path.is_file() and file_hash(path) == stored_hash:
+                    if path != model.path:
+                        log.warning("Going on with %s, which the stored work began with", path.name)
+                    return path
+    if not model.path.is_file():
+        raise InputError(f"{model.path} is missing: install eform again")
+    return model.path
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

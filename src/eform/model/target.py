@@ -1,0 +1,73 @@
+"""What a data set's labels are, and so what a model predicts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eform.errors import InputError, require
+
+POOLINGS = ("mean", "sum", "learnt")
+# `own` is the scale of a user's labels, which cannot be converted to another.
+SCALES = ("mp2019", "mp2020", "total", "own")
+ENERGY_UNIT = "eV/atom"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A scalar property of a crystal. Only an energy has a `scale`.
+
+    The network gives each atom a number x, and the atom's value is `shift + spread * x`.
+    A crystal's value is the mean of its atoms' values, their sum, or (`learnt`) their mean weighted
+    by softmax(`sharpness` * x), which lies anywhere between the minimum and the maximum.
+    """
+
+    name: str = "e_form"
+    unit: str = ENERGY_UNIT
+    pooling: str = "mean"
+    scale: str | None = None
+    shift: float = 0.0
+    spread: float = 1.0
+    sharpness: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(self.pooling in POOLINGS, f"pooling is mean, sum or learnt, not {self.pooling!r}")
+        if self.is_energy:
+            require(self.scale in SCALES, f"the energy scale must be one of {', '.join(SCALES)}")
+            require(
+                (self.unit, self.pooling, self.shift, self.spread) == (ENERGY_UNIT, "mean", 0, 1),
+                f"an energy is a mean over atoms in {ENERGY_UNIT}: for another property, set its "
+                "data.unit and leave data.scale unset",
+            )
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    @property
+    def is_energy(self) -> bool:
+        return self.scale is not None
+
+    def same_property(self, other: "Target") -> bool:
+        """Whether both are one quantity in one unit, on one energy scale."""
+        return (self.name, self.unit, self.scale) == (other.name, other.unit, other.scale)
+
+    def require_energy(self, purpose: str) -> None:
+        if not self.is_energy:
+            raise InputError(f"{purpose} needs a model of energies, and this one predicts {self}")
+
+    def pool(self, atomic: np.ndarray) -> float:
+        """A crystal's value, from one network's numbers [n] for its atoms."""
+        values = self.shift + self.spread * atomic
+        if self.pooling == "learnt":
+            logits = self.sharpness * atomic
+            return float(np.average(values, weights=np.exp(logits - logits.max())))
+        return float(values.sum() if self.pooling == "sum" else values.mean())
+
+    def show(self, error: float) -> str:
+        """An error for people to read, with its unit."""
+        if self.is_energy:
+            return f"{1000 * error:.2f} meV/atom"
+        return f"{error:.4g} {self.unit}".strip()
+
+
+FORMATION_ENERGY = Target(scale="mp2019")
+TOTAL_ENERGY = Target("energy", scale="total")
