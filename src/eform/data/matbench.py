@@ -1,48 +1,140 @@
-"""The official Matbench file: finding or fetching it, and streaming its layout."""
+"""Matbench's regression tasks on structures: their table, their files, and the files' layout."""
 
-import gzip
 import os
-import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import ijson
+import numpy as np
 import pooch
 import requests
 from filelock import FileLock
 
 from eform.crystal.record import crystal_from_dict
-from eform.data.folds import official_id
+from eform.data.folds import OFFICIAL_ROWS, official_test_folds
+from eform.data.json_stream import stream_items
 from eform.data.table import Row
 from eform.errors import InputError, one_line
-from eform.storage import cache_root
+from eform.storage import cache_root, naming_full_disk
 
+DEFAULT_TASK = "mp_e_form"
 FILE_NAME = "matbench_mp_e_form.json.gz"
 SHA256 = "dedcb1d4ba2e3e50dbdd45ba5bc647a00e9c2bcf8f8bf556dc8e92caa39eb21f"
-URLS = (
-    f"https://ml.materialsproject.org/projects/{FILE_NAME}",
-    "https://ndownloader.figshare.com/files/17476028",
-)
+SITE = "https://ml.materialsproject.org/projects"
+URLS = (f"{SITE}/{FILE_NAME}", "https://ndownloader.figshare.com/files/17476028")
 TIMEOUTS = (3, 30)  # seconds to connect, and between two pieces
 
 
-def fetch() -> Path:
+@dataclass(frozen=True)
+class Task:
+    """`column` is the target's name in the file, and `label` its name in our outputs.
+
+    `unit` is as Matbench writes it. The table follows the `matbench` and `matminer` packages.
+    """
+
+    name: str
+    column: str
+    label: str
+    unit: str
+    rows: int
+    sha256: str
+    urls: tuple[str, ...]
+
+    @property
+    def dataset(self) -> str:
+        return f"matbench_{self.name}"
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.dataset}.json.gz"
+
+    @property
+    def id_prefix(self) -> str:
+        return f"mb-{self.name.replace('_', '-')}-"
+
+    def id(self, row: int) -> str:
+        return f"{self.id_prefix}{row + 1:0{len(str(self.rows))}d}"
+
+    def test_ids(self, fold: int) -> list[str]:
+        rows = np.flatnonzero(official_test_folds(self.rows) == fold)
+        return [self.id(row) for row in rows.tolist()]
+
+
+def _task(name: str, column: str, label: str, unit: str, rows: int, sha256: str) -> Task:
+    return Task(name, column, label, unit, rows, sha256, (f"{SITE}/matbench_{name}.json.gz",))
+
+
+# fmt: off
+TASKS = {
+    task.name: task
+    for task in (
+        Task(DEFAULT_TASK, "e_form", "e_form", "eV/atom", OFFICIAL_ROWS, SHA256, URLS),
+        _task(
+            "mp_gap", "gap pbe", "band_gap", "eV", 106_113,
+            "58b65746bd88329986ed66031a2ac1369c7c522f7bc9f9081528e07097c2c057",
+        ),
+        _task(
+            "perovskites", "e_form", "heat_of_formation", "eV/unit cell", 18_928,
+            "4641e2417f8ec8b50096d2230864468dfa08278dc9d257c327f65d0305278483",
+        ),
+        _task(
+            "log_gvrh", "log10(G_VRH)", "log_shear_modulus", "log10(GPa)", 10_987,
+            "098af941f4c663270f1fe21abf20ffad6fb85ecbfcba5786ceac03983ac29da7",
+        ),
+        _task(
+            "log_kvrh", "log10(K_VRH)", "log_bulk_modulus", "log10(GPa)", 10_987,
+            "44b113ddb7e23aa18731a62c74afa7e5aa654199e0db5f951c8248a00955c9cd",
+        ),
+        _task(
+            "dielectric", "n", "refractive_index", "unitless", 4_764,
+            "83befa09bc2ec2f4b6143afc413157827a90e5e2e42c1eb507ccfa01bf26a1d6",
+        ),
+        _task(
+            "phonons", "last phdos peak", "last_phonon_peak", "cm^-1", 1_265,
+            "4db551f21ec5f577e6202725f10e34dfc509aa7df3a6bdaac497da7f6dbbb9b3",
+        ),
+        _task(
+            "jdft2d", "exfoliation_en", "exfoliation_energy", "meV/atom", 636,
+            "26057dc4524e193e32abffb296ce819b58b6e11d1278cae329a2f97817a4eddf",
+        ),
+    )
+}
+# fmt: on
+
+
+def find_task(name: str = DEFAULT_TASK) -> Task:
+    """A task by its name, with or without `matbench_`."""
+    task = TASKS.get(name.removeprefix("matbench_"))
+    if task is None:
+        raise InputError(f"data.task must be one of {', '.join(TASKS)}, not {name!r}")
+    # A program may point these two at a copy of its own.
+    return replace(task, sha256=SHA256, urls=URLS) if task.name == DEFAULT_TASK else task
+
+
+def official_task(digest: str) -> Task | None:
+    """The task whose official file has this sha256."""
+    return next((task for task in map(find_task, TASKS) if task.sha256 == digest), None)
+
+
+def fetch(task: str = DEFAULT_TASK) -> Path:
     """The official file, checked against its hash: ours, matminer's, or a new download."""
-    target = cache_root() / FILE_NAME
+    wanted = find_task(task)
+    target = cache_root() / wanted.file_name
     target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(target.with_suffix(".lock")):
-        for path in (target, *_matminer_copies()):
-            if path.is_file() and pooch.file_hash(str(path)) == SHA256:
+    with naming_full_disk(target), FileLock(target.with_suffix(".lock")):
+        for path in (target, *_matminer_copies(wanted)):
+            if path.is_file() and pooch.file_hash(str(path)) == wanted.sha256:
                 return path
         failures = []
         if target.exists():
             failures.append("the cached copy was damaged, and is deleted")
             target.unlink()
-        for url in URLS:
+        for url in wanted.urls:
             download = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUTS)
             try:
-                return Path(pooch.retrieve(url, SHA256, FILE_NAME, target.parent, None, download))
+                pooch.retrieve(url, wanted.sha256, target.name, target.parent, None, download)
+                return target
             except ValueError:
                 failures.append(f"{url} sent a truncated or wrong file")
             except requests.HTTPError as error:
@@ -55,24 +147,22 @@ def fetch() -> Path:
     )
 
 
-def _matminer_copies() -> list[Path]:
+def _matminer_copies(task: Task) -> list[Path]:
     folders = [Path(os.environ["MATMINER_DATA"])] if os.environ.get("MATMINER_DATA") else []
     if (matminer := find_spec("matminer")) and matminer.origin:
         folders.append(Path(matminer.origin).parent / "datasets")
-    return [folder.expanduser() / FILE_NAME for folder in folders]
+    return [folder.expanduser() / task.file_name for folder in folders]
 
 
-def read_json(path: Path) -> Iterator[Row]:
-    """Stream `{"data": [[structure, e_form], ...]}`; rows get the official ids, in order."""
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+def read_json(path: Path, task: str = DEFAULT_TASK) -> Iterator[Row]:
+    """Stream `{"data": [[structure, target], ...]}`; rows get the task's ids, in order."""
+    wanted = find_task(task)
+    for index, record in enumerate(stream_items(path, "data.item")):
         try:
-            for index, record in enumerate(ijson.items(file, "data.item", use_float=True)):
-                try:
-                    structure, label = record
-                    yield Row(official_id(index), crystal_from_dict(structure), float(label))
-                except (TypeError, ValueError) as error:
-                    raise InputError(
-                        f"row {index + 1} is not a usable [structure, e_form] pair: {error}"
-                    ) from error
-        except (ijson.JSONError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"the file is truncated or not JSON: {one_line(error)}") from error
+            structure, label = record
+            row = Row(wanted.id(index), crystal_from_dict(structure), float(label))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"row {index + 1} is not a usable [structure, {wanted.column}] pair: {error}"
+            ) from error
+        yield row
