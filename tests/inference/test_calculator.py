@@ -141,6 +141,10 @@ def test_a_model_without_force_training_warns(attach):
     atoms.calc.predictor.model.provenance["relaxes"] = False
     with pytest.warns(UserWarning, match="experiment=relax"):
         atoms.get_forces()
+    atoms.rattle()
+    atoms.get_potential_energy()
+    with pytest.warns(UserWarning, match="experiment=relax"):
+        atoms.get_forces()
 
 
 def test_the_compiled_calculator_agrees_on_cells_of_any_size(attach, random_model_path):

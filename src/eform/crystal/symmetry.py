@@ -23,11 +23,15 @@ def orbits(crystal: Crystal, tolerance: float) -> np.ndarray:
     return first[orbit]
 
 
+def group_and_size(crystal: Crystal) -> tuple[int, int]:
+    """The space group's number, and the count of atoms in the primitive cell."""
+    dataset = _analyse(crystal, PROTOTYPE_TOLERANCE)
+    return (dataset.number, dataset.prim_std_cell.num_atoms) if dataset else (1, len(crystal))
+
+
 def prototype(crystal: Crystal) -> str:
     """Element, space group and primitive cell size of a single-element crystal: `Cu-225-1`."""
-    dataset = _analyse(crystal, PROTOTYPE_TOLERANCE)
-    group = dataset.number if dataset else 1
-    size = dataset.prim_std_cell.num_atoms if dataset else len(crystal)
+    group, size = group_and_size(crystal)
     return f"{chemical_symbols[crystal.numbers[0]]}-{group}-{size}"
 
 

@@ -1,6 +1,8 @@
-"""Formation energies of many structures."""
+"""A model's predictions for many structures."""
 
-from collections.abc import Iterable, Iterator
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
 from typing import Any
 
@@ -9,92 +11,176 @@ import torch
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from eform.crystal.checks import check_elements
-from eform.crystal.graph import CrystalGraph, Nodes, find_nodes, graph_arrays
+from eform.crystal.checks import check_elements, check_geometry
 from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError, one_line
-from eform.model.ensemble import load_ensemble
+from eform.inference import domain
+from eform.inference.graph_steps import GraphSteps
+from eform.inference.members import Prediction, evaluate_together, members_of
+from eform.inference.seen import is_among, structure_key
+from eform.inference.uncertainty import RELAXING_STD
+from eform.model.ensemble import load_ensemble, mean_network, parts_of
 from eform.model.file import Model, ModelPath, load_model
-from eform.model.network import energy_per_atom, network_inputs
 from eform.parallel import chunks
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # Small batches stay in a processor's cache.
 BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
+OLDER_MODEL = (
+    "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
+    "are empty: add one with `eform calibrate`"
+)
+TOO_FEW_ROWS = "the model had too few validation rows for error bars: std, low and high are empty"
 
 
-class Predictor:
-    """A model, ready on one device."""
+class Predictor(GraphSteps):
+    """A model, ready on one device. `engine` is auto, native or torch."""
 
-    def __init__(self, model: Model, device: str = "cpu", dtype: str = "float32") -> None:
+    def __init__(
+        self, model: Model, device: str = "cpu", dtype: str = "float32", engine: str = "auto"
+    ) -> None:
         if dtype not in DTYPES:
             raise InputError(f"dtype must be float32 or float64, not {dtype!r}")
         try:
-            self.device = torch.empty(0, device=device).device
-        except (RuntimeError, AssertionError) as error:
+            self.device = torch.empty(0, device=device, dtype=DTYPES[dtype]).device
+        except (RuntimeError, AssertionError, TypeError) as error:
             raise InputError(f"device {device!r} cannot be used: {one_line(error)}") from error
-        self.model, self.dtype = model, DTYPES[dtype]
-        self.network = model.network.to(self.device, self.dtype).requires_grad_(False)
+        self.model, self.target, self.dtype = model, model.target, DTYPES[dtype]
+        with torch.inference_mode(False):
+            self.network = mean_network(model.networks).to(self.device, self.dtype)
+            self.network.requires_grad_(False)
         self.batch_atoms = BATCH_ATOMS.get(self.device.type, BATCH_ATOMS["cpu"])
-        self._known = frozenset(model.elements)
+        self.members = members_of(model, engine)
+        self._engine_asked, self._known = engine, frozenset(model.elements)
+        self._calibrations = [part.calibration for part in parts_of(model)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A native engine lives in one process, so a copy makes its own."""
+        return {name: value for name, value in vars(self).items() if name != "members"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.members = members_of(self.model, self._engine_asked)
 
     @property
     def elements(self) -> list[str]:
         return [chemical_symbols[number] for number in self.model.elements]
 
+    @property
+    def engine(self) -> str:
+        """The engine in use: native or torch."""
+        return self.members[0].engine.name
+
+    @property
+    def why_no_std(self) -> str | None:
+        if all(member.errors for member in self.members):
+            return None
+        return TOO_FEW_ROWS if all(self._calibrations) else OLDER_MODEL
+
     def predict(self, structures: Iterable[Any]) -> np.ndarray:
-        """The formation energy of each pymatgen or ASE structure, in eV/atom."""
-        if isinstance(structures, Atoms | Crystal) or hasattr(structures, "lattice"):
-            structures = [structures]
-        return self.energies(self._all_nodes(structures))
+        """The value of each pymatgen or ASE structure: for an energy, in eV/atom."""
+        return np.array([prediction.value for prediction in self._all(structures)])
+
+    def embed(self, structures: Iterable[Any]) -> np.ndarray:
+        """Each structure's mean over atoms of the last hidden layer, [structures, width]."""
+        width = sum(network.settings.width for network in self.model.networks)
+        return np.reshape([one.features for one in self._all(structures)], (-1, width))
 
     def outcomes(self, crystals: Iterable[Crystal]) -> Iterator[float | InputError]:
         """Like `predict`, but a refused crystal gives its error, and the others go on."""
+        return (one if isinstance(one, InputError) else one.value for one in self.results(crystals))
+
+    def results(
+        self, crystals: Iterable[Crystal], forces: bool = False
+    ) -> Iterator[Prediction | InputError]:
+        """Each crystal's whole prediction or its refusal, in order. Memory stays flat."""
         for chunk in chunks(crystals, self.batch_atoms * 8, len):
-            found: list[Nodes | InputError] = []
-            for crystal in chunk:
-                try:
-                    found.append(self.nodes(crystal))
-                except InputError as error:
-                    found.append(error)
-            energies = iter(self.energies(n for n in found if isinstance(n, Nodes)).tolist())
-            yield from (next(energies) if isinstance(n, Nodes) else n for n in found)
+            yield from self.evaluate(chunk, forces)
 
-    def nodes(self, crystal: Crystal) -> Nodes:
-        """Check a crystal and find its neighbours. Every refusal of input happens here."""
-        nodes = find_nodes(crystal, self.model.graph)
-        check_elements(crystal, self._known)
-        return nodes
+    def evaluate(
+        self, crystals: Sequence[Crystal], forces: bool = False
+    ) -> list[Prediction | InputError]:
+        """Like `results`, for crystals that are all at hand."""
+        if forces:
+            self.target.require_energy("a force")
+        refusals = [self._refusal(crystal) for crystal in crystals]
+        if not any(refusals):
+            return evaluate_together(self.members, crystals, forces)
+        known = [one for one, refusal in zip(crystals, refusals, strict=True) if not refusal]
+        outcomes = iter(evaluate_together(self.members, known, forces) if known else ())
+        return [refusal or next(outcomes) for refusal in refusals]
 
-    def graph(self, crystals: list[Nodes]) -> CrystalGraph:
-        graph = CrystalGraph.from_arrays(graph_arrays(crystals, self.model.graph), self.dtype)
-        return graph if self.device.type == "cpu" else graph.to(self.device)
+    def require_energy(self, purpose: str) -> None:
+        self.target.require_energy(purpose)
 
-    @torch.no_grad()
-    def energies(self, crystals: Iterable[Nodes]) -> np.ndarray:
-        """Like `predict`, from the results of `nodes`."""
-        energies: list[float] = []
-        for graph in self.graphs(crystals):
-            atomic = self.network(*network_inputs(graph), len(graph.nodes))
-            energies += energy_per_atom(atomic.double(), graph).tolist()
-        return np.array(energies)
+    def relaxed_std(self, std: float) -> float:
+        """The `std` of a crystal that the model relaxed, and so may have left in another place."""
+        added = max(float(one.get("relaxing_std", RELAXING_STD)) for one in self._calibrations)
+        return math.hypot(std, added)
 
-    def graphs(self, crystals: Iterable[Nodes]) -> Iterator[CrystalGraph]:
-        """The crystals, in order, in graphs of a size that suits the device."""
-        return map(self.graph, chunks(crystals, self.batch_atoms, lambda n: len(n.numbers)))
+    def seen(self, crystal: Crystal) -> bool | None:
+        """Whether a training row has this formula, space group and size; None if not recorded."""
+        records = [one for one in self._calibrations if "seen" in one]
+        if not records:
+            return None
+        if crystal.pbc.all():
+            key = structure_key(crystal)
+            if any(is_among(key, one["seen"]) for one in records):
+                return True
+        partial = len(records) < len(self._calibrations) or any("partial" in r for r in records)
+        return None if partial else False
 
-    def _all_nodes(self, structures: Iterable[Any]) -> Iterator[Nodes]:
-        for index, structure in enumerate(structures):
-            try:
-                yield self.nodes(as_crystal(structure))
-            except InputError as error:
-                raise type(error)(f"structure {index + 1}: {error}") from error
+    def doubts(self, crystal: Crystal) -> list[str]:
+        """Why the model is out of its depth with a crystal that it has accepted, if it is."""
+        bulk_only = not self.model.provenance.get("forces")
+        return domain.doubts(crystal, self._calibrations[0], bulk_only)
+
+    def _refusal(self, crystal: Crystal) -> InputError | None:
+        if self._known.issuperset(crystal.numbers.tolist()):
+            return None
+        try:
+            check_geometry(crystal)
+            check_elements(crystal, self._known)
+        except InputError as error:
+            return error
+        return None
+
+    def _all(self, structures: Iterable[Any]) -> Iterator[Prediction]:
+        if isinstance(structures, Atoms | Crystal) or hasattr(structures, "lattice"):
+            structures = [structures]
+        for chunk in chunks(_crystals(structures), self.batch_atoms * 8, lambda one: len(one[1])):
+            outcomes = self.evaluate([crystal for _, crystal in chunk])
+            for (index, crystal), outcome in zip(chunk, outcomes, strict=True):
+                if isinstance(outcome, InputError):
+                    raise _numbered(outcome, index) from outcome
+                for doubt in self.doubts(crystal) if crystal.pbc.all() else [domain.NOT_PERIODIC]:
+                    warnings.warn(doubt, domain.OutOfDepthWarning, stacklevel=2)
+                yield outcome
+
+
+def _crystals(structures: Iterable[Any]) -> Iterator[tuple[int, Crystal]]:
+    for index, structure in enumerate(structures):
+        try:
+            crystal = as_crystal(structure)
+            domain.check_cell(crystal)
+        except InputError as error:
+            raise _numbered(error, index) from error
+        yield index, crystal
+
+
+def _numbered(error: InputError, index: int) -> InputError:
+    return type(error)(f"structure {index + 1}: {error}")
 
 
 def load(
-    model: ModelPath | Iterable[ModelPath] = None, device: str = "cpu", dtype: str = "float32"
+    model: ModelPath | Iterable[ModelPath] = None,
+    device: str = "cpu",
+    dtype: str = "float32",
+    engine: str = "auto",
 ) -> Predictor:
-    """Load a model file or a run folder; with neither, the shipped model. A list is an ensemble."""
-    if model is None or isinstance(model, str | PathLike):
-        return Predictor(load_model(model), device, dtype)
-    return Predictor(load_ensemble(list(model)), device, dtype)
+    """Load a model by name, file or run folder; with none, the default. A list is an ensemble."""
+    # Weights that are made in inference mode could never give forces.
+    with torch.inference_mode(False):
+        single = model is None or isinstance(model, str | PathLike)
+        loaded = load_model(model) if single else load_ensemble(list(model))  # type: ignore[arg-type]
+    return Predictor(loaded, device, dtype, engine)

@@ -1,0 +1,46 @@
+"""A prediction as the `results` of an ASE calculator."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from eform.crystal.record import Crystal
+from eform.inference.domain import cell_volume
+from eform.inference.members import Prediction
+
+ERROR_BARS = ("std", "energy_std")
+VOIGT = np.array([0, 4, 8, 5, 2, 1])
+
+
+class Results(dict[str, Any]):
+    """ASE's properties, and by name also `std` (eV/atom) and `energy_std` (eV).
+
+    Those two are not listed among the keys: ASE refuses names that it does not know, in
+    `get_properties` and in `SinglePointCalculator(atoms, **results)`.
+    """
+
+    std = math.nan
+
+    def __missing__(self, name: str) -> float:
+        if name not in self:
+            raise KeyError(name)
+        return self.std if name == "std" else self.std * len(self["energies"])
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__("energies" if name in ERROR_BARS else name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+def ase_results(prediction: Prediction, crystal: Crystal) -> Results:
+    """A crystal without a whole cell has no stress."""
+    energy = float(prediction.energies.sum())
+    results = Results(
+        energy=energy, free_energy=energy, energies=prediction.energies, forces=prediction.forces
+    )
+    if prediction.virial is not None and (volume := cell_volume(crystal.cell)):
+        results["stress"] = prediction.virial.take(VOIGT) / volume
+    results.std = prediction.std
+    return results

@@ -1,0 +1,62 @@
+"""Error bars: the size of a prediction's error, and what follows from it.
+
+Errors have heavier tails than a normal distribution, and are taken to follow Student's t with four
+degrees of freedom. `std` is its width in the usual measure: ±1.645 `std` holds 90% of them.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from eform.crystal.record import Crystal
+from eform.errors import require
+from eform.model.engine import Evaluation
+
+LEVEL = 0.9
+NORMAL_QUANTILE = 1.6448536269514722  # of LEVEL, on both sides
+# In eV/atom, for a model whose own was not measured.
+RELAXING_STD = 0.015
+
+
+def _student_quantile(level: float) -> float:
+    """The half-width that holds a share `level` of Student's t with four degrees of freedom."""
+    root = math.sqrt(1 - level**2)
+    return 2 * math.sqrt(math.cos(math.acos(root) / 3) / root - 1)
+
+
+STUDENT_SCALE = NORMAL_QUANTILE / _student_quantile(LEVEL)
+
+
+def interval(value: Any, std: Any, level: float = LEVEL) -> tuple[Any, Any]:
+    """The bounds that hold the true value with probability `level`; for numbers or arrays."""
+    require(0 < level < 1, f"the level of an interval lies between 0 and 1, not at {level}")
+    reach = STUDENT_SCALE * _student_quantile(level) * std
+    return value - reach, value + reach
+
+
+def probability_within(distance: float, std: float, limit: float = 0.0) -> float:
+    """The probability that a predicted hull distance is truly at most `limit`, all in eV/atom.
+
+    For a crystal that the model relaxed, `std` should come from `Predictor.relaxed_std`.
+    """
+    margin = limit - distance
+    reach = math.hypot(margin, 2 * STUDENT_SCALE * std)
+    sine = margin / reach if reach else 1.0
+    return 0.5 + 0.25 * sine * (3 - sine**2)
+
+
+@dataclass(frozen=True)
+class ErrorModel:
+    """One network's `std`, from its last layer."""
+
+    weights: np.ndarray
+
+    @classmethod
+    def stored(cls, calibration: Mapping[str, np.ndarray], member: int) -> "ErrorModel | None":
+        return cls(calibration["weights"][member]) if "weights" in calibration else None
+
+    def std(self, crystal: Crystal, evaluation: Evaluation) -> float:
+        return math.exp(self.weights @ evaluation.features)
