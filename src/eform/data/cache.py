@@ -1,35 +1,75 @@
-"""Folders in the cache: built once under a lock, and complete or absent."""
+"""Folders in the cache: built once under a lock, and built again if they are damaged."""
 
+import errno
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
-from eform.storage import cache_root
+from eform.storage import cache_root, naming_full_disk, write_json
 
+log = logging.getLogger(__name__)
 # Part of every key: a new layout gets new folders, and old ones are simply rebuilt.
 FORMAT = 1
+SIZES = "sizes.json"
+Check = Callable[[Path], object]
 
 
-def cached_folder(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
-    """The folder for a JSON-able `key`. If there is none yet, `build` fills one."""
+def cached_folder(
+    kind: str, key: Any, build: Callable[[Path], None], check: Check | None = None
+) -> Path:
+    """The folder for a JSON-able `key`. If there is no whole one, `build` fills one.
+
+    A folder records its files' sizes. One from an earlier release has no such record, and is whole
+    if its `.npy` files open and `check` raises neither `ValueError` nor `OSError`.
+    """
     digest = hashlib.sha256(json.dumps([FORMAT, key], sort_keys=True).encode()).hexdigest()
     folder = cache_root() / kind / digest[:24]
-    if folder.exists():
+    if _is_whole(folder, check):
         return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            scratch = folder.with_suffix(".partial")
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            try:
-                build(scratch)
-                scratch.rename(folder)
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+    with naming_full_disk(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not _is_whole(folder, check):
+                if folder.exists():
+                    log.warning("%s is damaged, and is built again", folder)
+                    shutil.rmtree(folder)
+                _fill(folder, build)
     return folder
+
+
+def _fill(folder: Path, build: Callable[[Path], None]) -> None:
+    scratch = folder.with_suffix(".partial")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        build(scratch)
+        write_json(scratch / SIZES, {file.name: file.stat().st_size for file in scratch.iterdir()})
+        scratch.rename(folder)
+    except OSError as error:
+        # This is how numpy reports a full disk.
+        if error.errno is None and " requested and " in str(error):
+            raise OSError(errno.ENOSPC, str(error)) from error
+        raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_whole(folder: Path, check: Check | None) -> bool:
+    try:
+        if (folder / SIZES).exists():
+            sizes = json.loads((folder / SIZES).read_bytes())
+            return all((folder / name).stat().st_size == size for name, size in sizes.items())
+        for file in folder.glob("*.npy"):
+            np.load(file, mmap_mode="r")
+        if check:
+            check(folder)
+        return any(folder.iterdir())
+    except (ValueError, OSError, EOFError):
+        return False
