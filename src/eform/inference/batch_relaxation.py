@@ -1,24 +1,44 @@
-"""Relax many cells at once: one call of the network serves a step of each.
+"""Relax many cells at once: one call of the network serves a step of each."""
 
-The steps are those of ASE's `BFGS` on a `FrechetCellFilter`, without their overhead.
-"""
-
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 from ase import Atoms
-from ase.stress import voigt_6_to_full_3x3_stress
-from scipy.linalg import cho_factor, cho_solve, expm
+from threadpoolctl import ThreadpoolController
 
 from eform.crystal.record import Crystal
 from eform.errors import InputError
-from eform.inference.calculator import crystal_results, warn_unless_taught_to_relax
+from eform.inference.calculator import Calculator, warn_unless_taught_to_relax
+from eform.inference.descent import Descent
+from eform.inference.freedom import only_fixes_coordinates
 from eform.inference.predictor import Predictor
-from eform.inference.relaxation import Relaxed, check_runaway, check_size, optimizer_threads
+from eform.inference.relaxed import PRECONDITIONED, Relaxed, RelaxOptions
 
-START_CURVATURE = 70.0  # eV/Å²
-MAX_STEP = 0.2  # Å
+Outcome = tuple[int, Relaxed | InputError]
+
+
+class Stepper(Protocol):
+    crystal: Crystal
+
+    def advance(self, energy: float, forces: np.ndarray, virial: np.ndarray) -> Relaxed | None: ...
+
+
+def relax_all(
+    predictor: Predictor, structures: Iterable[Atoms], options: RelaxOptions
+) -> Iterator[Outcome]:
+    """Relax as `eform relax` does. Yield each index and outcome as it ends."""
+
+    def begin(atoms: Atoms) -> Stepper | Relaxed:
+        if options.optimizer == PRECONDITIONED and only_fixes_coordinates(atoms):
+            return Descent(atoms, options)
+        from eform.inference.relaxation import relax_through_ase
+
+        name = "LBFGS" if options.optimizer == PRECONDITIONED else options.optimizer
+        return relax_through_ase(atoms, Calculator(predictor), replace(options, optimizer=name))
+
+    return _run(predictor, structures, begin)
 
 
 def relax_many(
@@ -27,102 +47,53 @@ def relax_many(
     fmax: float = 0.01,
     steps: int = 300,
     volume_only: bool = False,
-) -> Iterator[tuple[int, Relaxed | InputError]]:
-    """Relax atoms and cells, ignoring constraints. Yield each index and outcome as it ends."""
+) -> Iterator[Outcome]:
+    """Like `relax_all`, with the very steps of ASE's `BFGS` on a `FrechetCellFilter`."""
+    from eform.inference.plain_descent import PlainDescent
+
+    return _run(predictor, structures, lambda atoms: PlainDescent(atoms, fmax, steps, volume_only))
+
+
+def _run(
+    predictor: Predictor, structures: Iterable[Atoms], begin: Callable[[Atoms], Stepper | Relaxed]
+) -> Iterator[Outcome]:
+    predictor.model.target.require_energy("Relaxing")
     warn_unless_taught_to_relax(predictor)
-    waiting = enumerate(structures)
-    active: dict[int, _Descent] = {}
+    waiting, blas = enumerate(structures), ThreadpoolController().select(user_api="blas")
+    active: dict[int, Stepper] = {}
+    atom_count = 0
     while True:
-        while sum(len(descent.start) for descent in active.values()) < predictor.batch_atoms:
-            if (following := next(waiting, None)) is None:
-                break
+        while atom_count < predictor.batch_atoms and (following := next(waiting, None)):
+            index, atoms = following
             try:
-                active[following[0]] = _Descent(following[1], volume_only)
+                begun: Stepper | Relaxed | InputError = begin(atoms)
             except InputError as error:
-                yield following[0], error
+                begun = error
+            if isinstance(begun, Relaxed | InputError):
+                yield index, begun
+            else:
+                active[index] = begun
+                atom_count += len(atoms)
         if not active:
             return
-        with optimizer_threads(max(len(descent.start) for descent in active.values())):
-            ended = _step_all(predictor, active, fmax, steps)
+        # Idle BLAS threads spin on the network's cores, and their number changes the rounding.
+        with blas.limit(limits=1):
+            ended = list(_step_all(predictor, active))
         for index, outcome in ended:
-            del active[index]
+            atom_count -= len(active.pop(index).crystal)
             yield index, outcome
 
 
-def _step_all(
-    predictor: Predictor, active: dict[int, "_Descent"], fmax: float, steps: int
-) -> list[tuple[int, Relaxed | InputError]]:
-    ended: list[tuple[int, Relaxed | InputError]] = []
-    nodes = {}
-    for index, descent in active.items():
+def _step_all(predictor: Predictor, active: dict[int, Stepper]) -> Iterator[Outcome]:
+    results = predictor.results([stepper.crystal for stepper in active.values()], forces=True)
+    for (index, stepper), result in zip(active.items(), results, strict=True):
         try:
-            nodes[index] = predictor.nodes(descent.crystal)
+            if isinstance(result, InputError):
+                raise result
+            assert result.forces is not None and result.virial is not None
+            if end := stepper.advance(float(result.energies.sum()), result.forces, result.virial):
+                yield index, end
         except InputError as error:
-            ended.append((index, error))
-    results = crystal_results(predictor, [active[i].crystal for i in nodes], nodes.values())
-    for index, result in zip(nodes, results, strict=True):
-        try:
-            if end := active[index].advance(result, fmax, steps):
-                ended.append((index, end))
-        except InputError as error:
-            ended.append((index, error))
-    return ended
-
-
-class _Descent:
-    """One relaxation. Its coordinates are the unstrained positions, then n times the log strain."""
-
-    def __init__(self, start: Atoms, volume_only: bool) -> None:
-        check_size(start, "BFGS")
-        self.start, self.volume_only, self.steps = start, volume_only, 0
-        self.hessian = START_CURVATURE * np.eye(3 * len(start) + 9)
-        self.previous: tuple[np.ndarray, np.ndarray] | None = None
-        self._move_to(np.concatenate([start.positions, np.zeros((3, 3))]))
-
-    def advance(self, result: dict[str, Any], fmax: float, steps: int) -> Relaxed | None:
-        """Take one step from the present geometry's results, or return the end."""
-        check_runaway(result["energy"], np.linalg.det(self.deformation))
-        gradient = self._gradient(result)
-        converged = bool(np.linalg.norm(gradient, axis=1).max() < fmax)
-        if converged or self.steps >= steps:
-            end = self.crystal.to_atoms()
-            return Relaxed.between(self.start, end, result["energy"], converged, self.steps)
-        move = self._newton_step(gradient.ravel()).reshape(-1, 3)
-        move *= min(1.0, MAX_STEP / np.linalg.norm(move, axis=1).max())
-        self._move_to(self.coordinates + move)
-        self.steps += 1
-        return None
-
-    def _move_to(self, coordinates: np.ndarray) -> None:
-        self.coordinates = coordinates
-        self.log_strain = coordinates[-3:] / len(self.start)
-        self.deformation = expm(self.log_strain)
-        positions, cell = coordinates[:-3], self.start.cell.array
-        self.crystal = Crystal(
-            self.start.numbers, positions @ self.deformation.T, cell @ self.deformation.T
-        )
-
-    def _gradient(self, result: dict[str, Any]) -> np.ndarray:
-        virial = self.crystal.volume * voigt_6_to_full_3x3_stress(result["stress"])
-        forces = result["forces"]
-        if self.volume_only:
-            virial, forces = np.trace(virial) / 3 * np.eye(3), np.zeros_like(forces)
-        # The corner of this block's exponential is the Fréchet derivative's adjoint.
-        block = np.zeros((6, 6))
-        block[:3, :3] = block[3:, 3:] = self.log_strain.T
-        block[:3, 3:] = virial @ np.linalg.inv(self.deformation.T)
-        by_strain = expm(block)[:3, 3:] / len(self.start)
-        return np.concatenate([-forces @ self.deformation, by_strain])
-
-    def _newton_step(self, gradient: np.ndarray) -> np.ndarray:
-        here = self.coordinates.ravel()
-        if self.previous and np.abs(moved := here - self.previous[0]).max() >= 1e-7:
-            change, expected = gradient - self.previous[1], self.hessian @ moved
-            self.hessian += np.outer(change, change / (moved @ change))
-            self.hessian -= np.outer(expected, expected / (moved @ expected))
-        self.previous = here, gradient
-        try:
-            return -cho_solve(cho_factor(self.hessian), gradient)
-        except np.linalg.LinAlgError:  # like ASE, go downhill where the curvature is negative
-            curvatures, modes = np.linalg.eigh(self.hessian)
-            return -modes @ (gradient @ modes / np.abs(curvatures))
+            yield index, error
+        except np.linalg.LinAlgError:
+            yield index, InputError("the relaxation broke down: its forces are not finite")

@@ -3,24 +3,23 @@
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-import numpy as np
 from ase import Atoms
-from ase.constraints import FixAtoms
+from ase.constraints import FixAtoms, FixSymmetry
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS, FIRE, LBFGS
+from ase.units import GPa
 from threadpoolctl import threadpool_limits
 
-from eform.errors import InputError
+from eform.errors import InputError, require
+from eform.inference.freedom import SYMMETRY_TOLERANCE, starting_point
+from eform.inference.relaxed import RUNAWAY_VOLUME_FACTOR as RUNAWAY_VOLUME_FACTOR
+from eform.inference.relaxed import Relaxed, RelaxOptions, check_runaway, moved_to
+from eform.inference.relaxed import RunawayError as RunawayError
 
 MODES = ("sp", "hydro", "full")
 OPTIMIZERS = {"BFGS": BFGS, "FIRE": FIRE, "LBFGS": LBFGS}
-RUNAWAY_VOLUME_FACTOR = 10.0
 MAX_BFGS_ATOMS = 2000  # its Hessian is dense
 MAX_SERIAL_ATOMS = 200  # above this, the Hessian is large enough to keep threads busy
-
-
-class RunawayError(InputError):
-    """The cell collapsed or flew apart, or its energy is not finite."""
 
 
 @dataclass(frozen=True)
@@ -38,44 +37,12 @@ class RelaxSettings:
             raise InputError("fmax must be positive, and steps must not be negative")
 
 
-@dataclass(frozen=True)
-class Relaxed:
-    """The end of a relaxation.
-
-    `energy` is in eV/atom and `volume_change` is a fraction of the starting volume.
-    `displacement` is the atoms' root-mean-square move in Å, apart from the cell's strain.
-    """
-
-    atoms: Atoms
-    energy: float
-    converged: bool
-    steps: int
-    volume_change: float
-    displacement: float
-
-    @classmethod
-    def between(
-        cls, start: Atoms, end: Atoms, energy: float, converged: bool, steps: int
-    ) -> "Relaxed":
-        moves = end.get_scaled_positions(wrap=False) - start.get_scaled_positions(wrap=False)
-        displacement = float(np.sqrt(np.square(moves @ end.cell.array).sum(axis=1).mean()))
-        volume_change = float(end.get_volume() / start.get_volume() - 1)
-        return cls(end, float(energy) / len(end), converged, steps, volume_change, displacement)
-
-
 def check_size(atoms: Atoms, optimizer: str) -> None:
     if optimizer == "BFGS" and len(atoms) > MAX_BFGS_ATOMS:
         raise InputError(
             f"it has {len(atoms):,} atoms, and BFGS takes up to {MAX_BFGS_ATOMS:,}: "
-            "use eform relax --optimizer LBFGS"
+            "use eform relax --optimizer LBFGS, or its default"
         )
-
-
-def check_runaway(energy: float, volume_ratio: float) -> None:
-    if not np.isfinite(energy):
-        raise RunawayError("the energy is not finite")
-    if not 1 / RUNAWAY_VOLUME_FACTOR < volume_ratio < RUNAWAY_VOLUME_FACTOR:
-        raise RunawayError(f"the relaxation ran away, to {volume_ratio:.2g} times the volume")
 
 
 def optimizer_threads(atom_count: int) -> AbstractContextManager[object]:
@@ -89,23 +56,44 @@ def relax(start: Atoms, calculator: object, mode: str, settings: RelaxSettings) 
         raise InputError(f"unknown mode {mode!r}: choose from {', '.join(MODES)}")
     atoms = start.copy()
     atoms.calc = calculator
-    converged, steps = True, 0
+    if mode == "sp":
+        check_runaway(energy := atoms.get_potential_energy(), 1.0)
+        return Relaxed.between(start, start.copy(), energy, True, 0)
+    if mode == "hydro":
+        # The filter alone would still move the atoms.
+        atoms.set_constraint(FixAtoms(range(len(atoms))))
+    cell_filter = FrechetCellFilter(atoms, hydrostatic_strain=mode == "hydro")
+    return _optimize(start, atoms, cell_filter, settings)
+
+
+def relax_through_ase(start: Atoms, calculator: object, options: RelaxOptions) -> Relaxed:
+    """Relax a copy of `start` with one of ASE's optimisers, under any of ASE's constraints."""
+    require(
+        not (options.fix_symmetry and start.constraints),
+        "only the default optimiser keeps both the symmetry and fixed coordinates",
+    )
+    atoms = starting_point(start, options)[0].copy()
+    atoms.calc = calculator
+    if options.fix_symmetry:
+        symmetric = atoms.copy() if options.fix_cell else atoms  # FixSymmetry tidies the cell
+        atoms.set_constraint(FixSymmetry(symmetric, SYMMETRY_TOLERANCE))
+    pressure = options.pressure * GPa
+    moving = atoms if options.fix_cell else FrechetCellFilter(atoms, scalar_pressure=pressure)
+    settings = RelaxSettings(options.optimizer, options.fmax, options.steps)
+    return _optimize(start, atoms, moving, settings)
+
+
+def _optimize(start: Atoms, atoms: Atoms, moving: object, settings: RelaxSettings) -> Relaxed:
+    """`moving` is `atoms`, or a filter on them."""
 
     def check() -> None:
         check_runaway(atoms.get_potential_energy(), atoms.get_volume() / start.get_volume())
 
-    if mode != "sp":
-        check_size(atoms, settings.optimizer)
-        if mode == "hydro":
-            # The filter alone would still move the atoms.
-            atoms.set_constraint(FixAtoms(range(len(atoms))))
-        cell_filter = FrechetCellFilter(atoms, hydrostatic_strain=mode == "hydro")
-        optimizer = OPTIMIZERS[settings.optimizer](cell_filter, logfile=None)
-        optimizer.attach(check)
-        with optimizer_threads(len(atoms)):
-            converged = bool(optimizer.run(fmax=settings.fmax, steps=settings.steps))
-        steps = optimizer.nsteps
+    check_size(atoms, settings.optimizer)
+    optimizer = OPTIMIZERS[settings.optimizer](moving, logfile=None)
+    optimizer.attach(check)
+    with optimizer_threads(len(atoms)):
+        converged = bool(optimizer.run(fmax=settings.fmax, steps=settings.steps))
     check()
-    end = atoms.copy()
-    end.set_constraint(start.constraints)
-    return Relaxed.between(start, end, atoms.get_potential_energy(), converged, steps)
+    end = moved_to(start, atoms.positions, atoms.cell.array)
+    return Relaxed.between(start, end, atoms.get_potential_energy(), converged, optimizer.nsteps)
