@@ -43,14 +43,15 @@ class Troubled(EMT):
 def fragile_eform():
     """The shipped model, in a process that gold kills and that nickel trips up."""
     calculator = Calculator(dtype="float64")
-    find_nodes = calculator.predictor.nodes
+    evaluate = calculator.predictor.evaluate
 
-    def nodes(crystal):
-        if crystal.formula == "Au":
-            os._exit(1)
-        if crystal.formula == "Ni":
-            raise ValueError("tripped")
-        return find_nodes(crystal)
+    def fragile(crystals, forces=False):
+        for crystal in crystals:
+            if crystal.formula == "Au":
+                os._exit(1)
+            if crystal.formula == "Ni":
+                raise ValueError("tripped")
+        return evaluate(crystals, forces)
 
-    calculator.predictor.nodes = nodes
+    calculator.predictor.evaluate = fragile
     return calculator

@@ -74,14 +74,14 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
 
 def test_a_row_of_a_group_is_reported_before_the_others_end():
     calculator = Calculator()
-    calculator.predictor.nodes = geometries = Mock(wraps=calculator.predictor.nodes)
+    calculator.predictor.evaluate = passes = Mock(wraps=calculator.predictor.evaluate)
     jobs = {5: (bulk("Cu", a=3.9), "hydro"), 8: (bulk("Ar"), "hydro")}
     outcomes = evaluate(jobs, calculator, RelaxSettings())
     key, outcome = next(outcomes)
-    assert (key, outcome["status"], geometries.call_count) == (8, "unsupported", 2)
+    assert (key, outcome["status"], passes.call_count) == (8, "unsupported", 1)
     ((key, outcome),) = outcomes
     assert (key, outcome["converged"]) == (5, True)
-    assert geometries.call_count == 2 + outcome["steps"] > 2
+    assert passes.call_count == 1 + outcome["steps"] > 1
 
 
 def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):

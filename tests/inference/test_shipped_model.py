@@ -80,13 +80,13 @@ def test_small_cells_relax_on_one_blas_thread_and_give_the_others_back(calculato
     def threads():
         return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
-    during, nodes = [], calculator.predictor.nodes
+    during, evaluate = [], calculator.predictor.evaluate
 
     def watched(*arguments, **options):
         during.append(threads())
-        return nodes(*arguments, **options)
+        return evaluate(*arguments, **options)
 
-    monkeypatch.setattr(calculator.predictor, "nodes", watched)
+    monkeypatch.setattr(calculator.predictor, "evaluate", watched)
     with threadpool_limits(2, "blas"):
         relax(disturbed(CRYSTALS[1], 1.02), calculator, "full", RelaxSettings(steps=2))
         list(relax_many(calculator.predictor, [disturbed(CRYSTALS[1], 1.03)], steps=2))

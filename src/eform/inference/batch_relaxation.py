@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from eform.crystal.record import Crystal
 from eform.errors import InputError
-from eform.inference.calculator import Calculator, warn_unless_taught_to_relax
+from eform.inference.calculator import warn_unless_taught_to_relax
 from eform.inference.descent import Descent
 from eform.inference.freedom import only_fixes_coordinates
 from eform.inference.predictor import Predictor
@@ -36,7 +36,7 @@ def relax_all(
         from eform.inference.relaxation import relax_through_ase
 
         name = "LBFGS" if options.optimizer == PRECONDITIONED else options.optimizer
-        return relax_through_ase(atoms, Calculator(predictor), replace(options, optimizer=name))
+        return relax_through_ase(atoms, predictor, replace(options, optimizer=name))
 
     return _run(predictor, structures, begin)
 
@@ -57,7 +57,7 @@ def relax_many(
 def _run(
     predictor: Predictor, structures: Iterable[Atoms], begin: Callable[[Atoms], Stepper | Relaxed]
 ) -> Iterator[Outcome]:
-    predictor.model.target.require_energy("Relaxing")
+    predictor.require_energy("relaxation")
     warn_unless_taught_to_relax(predictor)
     waiting, blas = enumerate(structures), ThreadpoolController().select(user_api="blas")
     active: dict[int, Stepper] = {}
@@ -85,7 +85,7 @@ def _run(
 
 
 def _step_all(predictor: Predictor, active: dict[int, Stepper]) -> Iterator[Outcome]:
-    results = predictor.results([stepper.crystal for stepper in active.values()], forces=True)
+    results = predictor.evaluate([stepper.crystal for stepper in active.values()], forces=True)
     for (index, stepper), result in zip(active.items(), results, strict=True):
         try:
             if isinstance(result, InputError):

@@ -2,19 +2,25 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ase import Atoms
+from ase.calculators.calculator import BaseCalculator
 from ase.constraints import FixAtoms, FixSymmetry
 from ase.filters import FrechetCellFilter
 from ase.optimize import BFGS, FIRE, LBFGS
 from ase.units import GPa
 from threadpoolctl import threadpool_limits
 
+from eform.crystal.record import as_crystal
 from eform.errors import InputError, require
 from eform.inference.freedom import SYMMETRY_TOLERANCE, starting_point
 from eform.inference.relaxed import RUNAWAY_VOLUME_FACTOR as RUNAWAY_VOLUME_FACTOR
 from eform.inference.relaxed import Relaxed, RelaxOptions, check_runaway, moved_to
 from eform.inference.relaxed import RunawayError as RunawayError
+
+if TYPE_CHECKING:
+    from eform.inference.predictor import Predictor
 
 MODES = ("sp", "hydro", "full")
 OPTIMIZERS = {"BFGS": BFGS, "FIRE": FIRE, "LBFGS": LBFGS}
@@ -66,14 +72,32 @@ def relax(start: Atoms, calculator: object, mode: str, settings: RelaxSettings) 
     return _optimize(start, atoms, cell_filter, settings)
 
 
-def relax_through_ase(start: Atoms, calculator: object, options: RelaxOptions) -> Relaxed:
+class _Forces(BaseCalculator):
+    """A predictor that is already loaded, as far as ASE's optimisers need it."""
+
+    implemented_properties = ("energy", "free_energy", "forces", "stress")
+
+    def __init__(self, predictor: "Predictor") -> None:
+        super().__init__()
+        self.predictor = predictor
+
+    def calculate(self, atoms: Atoms, *ignored: object) -> None:
+        from eform.inference.ase_results import ase_results
+
+        (outcome,) = self.predictor.evaluate([crystal := as_crystal(atoms)], forces=True)
+        if isinstance(outcome, InputError):
+            raise outcome
+        self.results = ase_results(outcome, crystal)
+
+
+def relax_through_ase(start: Atoms, predictor: "Predictor", options: RelaxOptions) -> Relaxed:
     """Relax a copy of `start` with one of ASE's optimisers, under any of ASE's constraints."""
     require(
         not (options.fix_symmetry and start.constraints),
         "only the default optimiser keeps both the symmetry and fixed coordinates",
     )
     atoms = starting_point(start, options)[0].copy()
-    atoms.calc = calculator
+    atoms.calc = _Forces(predictor)
     if options.fix_symmetry:
         symmetric = atoms.copy() if options.fix_cell else atoms  # FixSymmetry tidies the cell
         atoms.set_constraint(FixSymmetry(symmetric, SYMMETRY_TOLERANCE))
