@@ -12,7 +12,9 @@ COMMANDS = {
     "relax": "relax a structure and write it",
     "screen": "rank candidates by their distance from the convex hull",
     "train": "train the network on one fold",
-    "evaluate": "score Matbench folds, or rank elemental polymorphs",
+    "evaluate": "score Matbench folds or forces, or rank elemental polymorphs",
+    "label": "disturb training rows, and label the frames with a potential",
+    "models": "list the named models",
 }
 USAGE = "\n".join(
     [

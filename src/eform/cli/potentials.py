@@ -1,0 +1,51 @@
+"""The `potential=` group: an ASE calculator, and a record of which one it is."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import OmegaConf
+
+from eform.errors import InputError, one_line
+
+if TYPE_CHECKING:
+    from eform.labelling.run import Potential
+
+EFORM = "eform.Calculator"
+
+
+def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> "Potential":
+    """`model` is the command's own `model=`. The record names files without their folders."""
+    import pooch
+
+    from eform.labelling.run import Potential
+
+    calculator = config["calculator"]
+    arguments = {key: _file_name(value) for key, value in calculator.items() if key != "device"}
+    record = {"name": str(config["name"]), "calculator": arguments, **notes}
+    if calculator["_target_"] == EFORM:
+        from eform.model.file import find_model
+
+        named = calculator.get("model")
+        paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]
+        record["weights_sha256"] = "+".join(pooch.file_hash(str(path)) for path in paths)
+    elif model is not None and model not in calculator.values():
+        raise InputError("model= is for potential=eform; see potential.calculator for others")
+    return Potential(partial(_build, calculator), record)
+
+
+def _build(calculator: dict[str, Any]) -> Any:
+    try:
+        return instantiate(OmegaConf.create(calculator), _convert_="all")
+    except InstantiationException as error:
+        raise InputError(
+            f"{calculator['_target_']}: {one_line(error.__cause__ or error)}"
+        ) from None
+
+
+def _file_name(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_file_name(each) for each in value]
+    return Path(value).name if isinstance(value, str) else value

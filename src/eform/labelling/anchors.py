@@ -1,0 +1,83 @@
+"""From a teacher's total energies to the scale of a data set's labels.
+
+A frame's label is its parent's, plus the teacher's difference between the two. Where the
+composition changes, so does the offset between label and total energy. That offset is fitted on the
+parents: a reference energy for each element, and the terms of the Materials Project's corrections.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MISMATCH = 0.15  # eV/atom between a parent's label and the teacher's
+OXYGEN, FLUORINE, SULFUR = 8, 9, 16
+ABOVE_SULFUR = [7, 8, 9, 17, 35, 36, 53, 54]  # in electronegativity
+HUBBARD_METALS = [23, 24, 25, 26, 27, 28, 29, 42, 74]
+RIDGE = 1e-6
+ROBUST_STEPS, ROBUST_WIDTH = 12, 0.01  # eV/atom
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Arrays over the parents, in eV/atom.
+
+    A label is the teacher's energy plus the parent's `offset`, which is NaN for a mismatched
+    parent. `residual` is the part of it that the fitted `terms` miss.
+    """
+
+    shares: np.ndarray
+    offset: np.ndarray
+    residual: np.ndarray
+    terms: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def fit(cls, counts: np.ndarray, labels: np.ndarray, energies: np.ndarray) -> "Anchors":
+        """`counts` [parents, 119] are atoms by atomic number; `energies` are the teacher's."""
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        features, offset = _features(shares), labels - energies
+        # In 2019 every phase of H, N, F and Cl was labelled 0: that is true of the lowest alone.
+        zeroed = (shares.max(axis=1) == 1) & (labels == 0)
+        for element in np.unique(shares[zeroed].argmax(axis=1)):
+            phases = zeroed & (shares[:, element] == 1)
+            offset[phases] = -energies[phases].min()
+        ridge, trust = RIDGE * np.eye(features.shape[1]), np.ones(len(labels))
+        for _ in range(ROBUST_STEPS):
+            weighted = features.T * trust
+            terms = np.linalg.solve(weighted @ features + ridge, weighted @ offset)
+            residual = offset - features @ terms
+            trust = ROBUST_WIDTH / np.maximum(np.abs(residual), ROBUST_WIDTH)
+        mismatched = (np.abs(residual) > MISMATCH) & ~zeroed
+        offset[mismatched], residual[mismatched | zeroed] = np.nan, 0.0
+        return cls(shares, offset, residual, terms, np.linalg.inv(features.T @ features + ridge))
+
+    def offsets(self, parents: np.ndarray, counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """What to add to the teacher's energy of each frame; NaN where that is not known.
+
+        `kept` is the share of a frame's atoms that were not substituted: so much of the parent's
+        residual carries over, and a vacancy or a dopant costs what the teacher says.
+        """
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        features = _features(shares)
+        fitted = features @ self.terms + kept * self.residual[parents]
+        # Few parents leave some terms undetermined.
+        fitted[((features @ self.covariance) * features).sum(axis=1) > 2] = np.nan
+        same = np.abs(shares - self.shares[parents]).max(axis=1) < 1e-9
+        return np.where(same, self.offset[parents], fitted)
+
+
+def _features(shares: np.ndarray) -> np.ndarray:
+    """Atomic fractions, and those that an anion correction or a +U correction counts."""
+    compound = shares.max(axis=1) < 1
+    has_oxygen, has_fluorine = shares[:, OXYGEN] > 0, shares[:, FLUORINE] > 0
+    sulfide = compound & ~shares[:, ABOVE_SULFUR].any(axis=1)
+    metals = shares[:, HUBBARD_METALS]
+    return np.column_stack(
+        [
+            shares,
+            shares[:, OXYGEN] * compound,
+            shares[:, SULFUR] * sulfide,
+            metals * (has_oxygen & ~has_fluorine)[:, None],
+            metals * has_fluorine[:, None],
+        ]
+    )

@@ -1,0 +1,42 @@
+"""Frames on the way down: a step along the teacher's forces, or the end of a student's descent."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eform.crystal.record import Crystal
+from eform.labelling.recipe import VOIGT, Recipe
+
+# Rather stiff for a solid, so that a step seldom overshoots.
+SPRING = 10.0  # eV/Å²
+BULK_ENERGY, SHEAR_ENERGY = 14.0, 9.0  # a modulus times the volume of an atom, eV
+STUDENT_STEPS = 20
+
+
+def settle(recipe: Recipe, parent: Crystal, forces: np.ndarray, stress: np.ndarray) -> Recipe:
+    """One step towards the minimum, for a frame with no vacancy; `stress` is in Voigt's order."""
+    frame = recipe.build(parent)
+    virial = stress[VOIGT] * frame.volume / len(frame)
+    mean = np.trace(virial) / 3 * np.eye(3)
+    strain = np.clip(-mean / (3 * BULK_ENERGY) - (virial - mean) / (2 * SHEAR_ENERGY), -0.08, 0.08)
+    moves = recipe.displacements + np.clip(forces / SPRING, -0.15, 0.15)
+    settled = recipe.deformed(recipe.deformation @ (np.eye(3) + strain)).displaced(moves, 0.003)
+    return replace(settled, kind="settled")
+
+
+def relax_by_student(recipe: Recipe, parent: Crystal, student: Any) -> Recipe:
+    """Where the student takes a frame with no vacancy: its false minima get the true forces."""
+    from ase.filters import FrechetCellFilter
+    from ase.optimize import BFGS
+    from scipy.linalg import polar
+
+    atoms = recipe.build(parent).to_atoms()
+    atoms.calc = student
+    BFGS(FrechetCellFilter(atoms), logfile=None).run(fmax=0.02, steps=STUDENT_STEPS)
+    cell = recipe.supercell @ parent.cell
+    _, stretch = polar(np.linalg.solve(cell, atoms.cell.array), side="left")
+    ended = replace(recipe.deformed(stretch), kind="student", move_step=0)
+    unmoved = ended.build(parent)
+    moves = atoms.get_scaled_positions(wrap=False) @ unmoved.cell - unmoved.positions
+    return ended.displaced(moves, 0.002)

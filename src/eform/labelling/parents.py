@@ -1,0 +1,50 @@
+"""Which rows are disturbed, and how often."""
+
+import numpy as np
+
+from eform.data.folds import Split
+from eform.data.table import CrystalTable
+from eform.errors import require
+
+FRAMES_PER_VISIT = 3
+CHEAP_ATOMS = 5
+SINGLE_ELEMENT_BOOST = 14.0
+
+
+def eligible_rows(table: CrystalTable, split: Split, max_atoms: int) -> np.ndarray:
+    """Small, labelled training rows that repeat no held-out row under another id."""
+    rows = split.train[table.sizes[split.train] <= max_atoms]
+    rows = rows[np.isfinite(table.labels[rows])]
+    held_out = np.concatenate([split.validation, split.test])
+    rows = rows[~np.isin(table.fingerprints(rows), table.fingerprints(held_out))]
+    require(len(rows) > 0, f"no training row has at most max_atoms={max_atoms} atoms")
+    return rows
+
+
+def plan_shards(
+    table: CrystalTable, rows: np.ndarray, frames: int, shard_frames: int, seed: int
+) -> list[list[tuple[int, int]]]:
+    """Each shard's (row, number of disturbed frames). A parent belongs to one shard."""
+    random = np.random.default_rng(seed)
+    rows = random.permutation(rows)
+    weights = parent_weights(table, rows)
+    # Systematic sampling visits as many different parents as the weights allow.
+    visits = -(-frames // FRAMES_PER_VISIT)
+    marks = (np.arange(visits) + random.random()) / visits * weights.sum()
+    visited = np.minimum(np.searchsorted(np.cumsum(weights), marks), len(rows) - 1)
+    counts = np.bincount(np.repeat(visited, FRAMES_PER_VISIT)[:frames], minlength=len(rows))
+    shards: dict[int, list[tuple[int, int]]] = {}
+    for row, count, start in zip(rows, counts, np.cumsum(counts) - counts, strict=True):
+        if count:
+            shards.setdefault(start // shard_frames, []).append((int(row), int(count)))
+    return list(shards.values())
+
+
+def parent_weights(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """Favour small cells, rare pairs of elements, and the elements themselves."""
+    cheapness = np.minimum(CHEAP_ATOMS / table.sizes[rows], 1.0) ** 1.3
+    present = (table.compositions(rows) > 0).astype(float)
+    rarity = (1 + present.T @ (present * cheapness[:, None])) ** -0.35
+    kinds = present.sum(axis=1)
+    mean_rarity = ((present @ rarity) * present).sum(axis=1) / kinds**2
+    return cheapness * mean_rarity * np.where(kinds == 1, SINGLE_ELEMENT_BOOST, 1.0)
