@@ -6,11 +6,12 @@ defaults:
 hydra:
   help:
     template: |
-      Score the folds of a run and write the submission, or rank elemental polymorphs.
+      Score the folds of a run and write the submission, rank elemental polymorphs, or score forces.
 
       Examples:
         eform evaluate task=matbench run_dir=runs/a
         eform evaluate task=ordering model=runs/a/fold_0 modes=[sp,hydro,full] out_dir=results/a
+        eform evaluate task=forces model=runs/si data.path=test.extxyz out_dir=results/si
         eform evaluate task=ordering --help
 
       Groups (group=option):

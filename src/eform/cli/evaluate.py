@@ -2,6 +2,7 @@
 
 from omegaconf import DictConfig
 
+from eform.cli.evaluate_forces import score_forces
 from eform.cli.evaluate_matbench import SUMMARY_FORMAT, score_folds
 from eform.cli.evaluate_ordering import rank_polymorphs
 from eform.cli.hydra_app import run_hydra
@@ -14,4 +15,5 @@ def main(arguments: list[str]) -> int:
 
 
 def evaluate(config: DictConfig) -> None:
-    {"matbench": score_folds, "ordering": rank_polymorphs}[config.task_name](config)
+    tasks = {"matbench": score_folds, "ordering": rank_polymorphs, "forces": score_forces}
+    tasks[config.task_name](config)

@@ -1,0 +1,59 @@
+"""Is a DFT structure a minimum? SevenNet-0 relaxes a perturbed copy, and its verdict is kept."""
+
+from functools import cache
+from typing import Any
+
+from ase import Atoms
+from kept import RESULTS, Kept
+
+from eform.crystal.record import as_crystal
+from eform.inference.relaxation import RelaxSettings, RunawayError, relax
+from eform.labelling.recipe import geometry_hash
+
+TOLERANCE = 0.02  # eV/atom
+REFERENCE = RelaxSettings("BFGS", fmax=0.02, steps=150)
+
+
+def reference_fall(exact: Atoms, start: Atoms, compute: bool = True) -> float | None:
+    """How far below its energy of `exact` SevenNet-0 ends from `start`, in eV/atom.
+
+    It is None if its relaxation ran away, or is not kept and `compute` is false.
+    """
+    if not compute and not is_kept(exact, start):
+        return None
+    return _kept().get(_key(exact, start), lambda: _relax(exact, start))["fall"]
+
+
+def is_minimum(fall: float | None) -> bool:
+    """With no verdict a row counts as a minimum, so that it is still scored against its label."""
+    return fall is None or abs(fall) <= TOLERANCE
+
+
+def is_kept(exact: Atoms, start: Atoms) -> bool:
+    return _key(exact, start) in _kept().results
+
+
+def _key(exact: Atoms, start: Atoms) -> str:
+    hashes = (f"{geometry_hash(as_crystal(atoms)):08x}" for atoms in (exact, start))
+    return " ".join([exact.get_chemical_formula(), *hashes])
+
+
+def _relax(exact: Atoms, start: Atoms) -> dict[str, Any]:
+    try:
+        end = relax(start, _sevennet(), "full", REFERENCE)
+    except RunawayError:
+        return {"fall": None}
+    fall = relax(exact, _sevennet(), "sp", REFERENCE).energy - end.energy
+    return {"fall": round(fall, 5), "steps": end.steps, "converged": end.converged}
+
+
+@cache
+def _kept() -> Kept:
+    return Kept(RESULTS / "sevennet_relaxations.json")
+
+
+@cache
+def _sevennet() -> Any:
+    from sevenn.calculator import SevenNetCalculator
+
+    return SevenNetCalculator("7net-0")
