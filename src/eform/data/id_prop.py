@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eform.crystal.files.content import as_text, read_bytes
-from eform.crystal.files.reader import format_of
+from eform.crystal.files.formats import SUFFIXES, format_of
 from eform.errors import InputError
 
 SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 ID_COLUMNS = ("id", "file", "filename", "name", "material_id", "cif_id", "jid", "mbid")
+COMMENT_MARKS = ("#", "%", "!", "//")
+Cells = tuple[int, list[str]]  # a row, with its line number
 
 
 class Listed(NamedTuple):
@@ -32,9 +34,9 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
             raise InputError("the folder needs one id_prop.csv")
         (path,) = tables
     files = _StructureFiles(path.parent)
-    rows = _cells(as_text(read_bytes(path)))
+    rows = _table(as_text(read_bytes(path)), files, label)
     first_line, first = rows[0]
-    has_header = _number(first[-1]) is None and not any(files.find(cell) for cell in first)
+    has_header = _number(first[-1]) is None and not files.any_in(first)
     if has_header:
         id_column, label_column, fold_column = _named_columns(first_line, first, label)
     elif len(first) == 2:
@@ -68,8 +70,8 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
     return list(listed.values())
 
 
-def _cells(text: str) -> list[tuple[int, list[str]]]:
-    """Each row that is not empty, with its line number."""
+def _table(text: str, files: "_StructureFiles", label: str) -> list[Cells]:
+    """The header, if there is one, and the data: no titles, comments or empty rows."""
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
@@ -78,23 +80,64 @@ def _cells(text: str) -> list[tuple[int, list[str]]]:
     if not lines:
         raise InputError("the table has no rows")
 
-    def split(line: str, separator: str) -> list[str]:
-        reader = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
-        cells = [cell.strip() for cell in next(reader)]
-        while not cells[-1] and len(cells) > 1:
-            cells.pop()
-        return cells
+    def is_data(cells: list[str]) -> bool:
+        return files.any_in(cells) and any(_number(cell) is not None for cell in cells[1:])
+
+    def merit(separator: str) -> tuple[int, bool]:
+        sample = [_split(line, separator) for _, line in lines[:100]]
+        return sum(map(is_data, sample)), len(sample[-1]) > 1
 
     try:
-        for separator in SEPARATORS:
-            if len(split(lines[0][1], separator)) > 1:
-                rows = [(number, split(line, separator)) for number, line in lines]
-                # A spreadsheet's table need not start in its first column.
-                margin = min(len(list(takewhile(not_, cells))) for _, cells in rows)
-                return [(number, cells[margin:]) for number, cells in rows]
+        separator = max(SEPARATORS, key=merit)
+        rows = [(number, _split(line, separator)) for number, line in lines]
     except csv.Error as error:
         raise InputError(f"the table is not CSV: {error}") from error
-    raise InputError(f"row {lines[0][0]} needs an id and a target")
+    first = next((index for index, (_, cells) in enumerate(rows) if is_data(cells)), len(rows) - 1)
+    width = len(rows[first][1])
+    if width < 2:
+        raise InputError(f"row {rows[first][0]} needs an id and a target")
+    below = [row for row in rows[first:] if not _is_comment(row[1]) or files.any_in(row[1][:1])]
+    rows = _head(rows[:first], width, files, label) + below
+    if not rows:
+        raise InputError("the table has no rows")
+    # A spreadsheet's table need not start in its first column.
+    margin = min(len(list(takewhile(not_, cells))) for _, cells in rows)
+    return [(number, cells[margin:]) for number, cells in rows]
+
+
+def _head(above: list[Cells], width: int, files: "_StructureFiles", label: str) -> list[Cells]:
+    """Of the rows above the first sound one: the header, and faulty data that must be reported."""
+    known = {*ID_COLUMNS, label.lower(), "test_fold"}
+    header: list[Cells] = []
+    faulty: list[Cells] = []
+    is_named = False
+    for number, cells in above:
+        bare = [cells[0].lstrip("#%!/ "), *cells[1:]]
+        names_columns = len(cells) > 1 and any(cell.lower() in known for cell in bare)
+        if _is_comment(cells):  # numpy writes its header as a comment
+            if names_columns and len(cells) == width and not is_named:
+                header, faulty = [(number, bare)], []
+        elif names_columns and not files.any_in(cells):
+            header, faulty, is_named = [(number, cells)], [], True
+        elif files.any_in(cells) or (
+            len(cells) > 1 and (is_named or _number(cells[-1]) is not None)
+        ):
+            faulty.append((number, cells))
+        elif len(cells) == width:
+            header, faulty = [(number, cells)], []
+    return header + faulty
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return next(filter(None, cells), "").startswith(COMMENT_MARKS)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    reader = csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True)
+    cells = [cell.strip() for cell in next(reader)]
+    while not cells[-1] and len(cells) > 1:
+        cells.pop()
+    return cells
 
 
 def _named_columns(line: int, header: list[str], label: str) -> tuple[int, int, int | None]:
@@ -134,8 +177,13 @@ class _StructureFiles:
                 for name in {file.name, unpacked, Path(unpacked).stem}:
                     self._by_name[name.lower()].append(file)
 
+    def any_in(self, cells: list[str]) -> bool:
+        return any(self.find(cell) for cell in cells)
+
     def find(self, row_id: str) -> list[Path]:
         found = self._by_name.get(row_id.lower(), [])
+        # `a` means a.cif, though a.res or a.pwo lie beside it.
+        found = [file for file in found if format_of(file.name) in SUFFIXES.values()] or found
         # Letter case decides only where it must, as between CO and Co.
         exact = [file for file in found if file.name == row_id]
         return exact or [file for file in found if file.name.startswith(row_id)] or found

@@ -1,136 +1,118 @@
-"""CIF, parsed by gemmi.
+"""CIF and magnetic CIF: build the cell, then hold it against all else that the file states.
 
 ASE drops all but one element of a mixed site. pymatgen skips blocks that it cannot read and moves
 coordinates that are near a fraction. Both guess the origin of a space group that has two.
 """
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import cached_property
+from math import isclose
 
-import gemmi
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers, chemical_symbols
-from ase.geometry import cellpar_to_cell
+from ase.data import chemical_symbols, covalent_radii
 
-from eform.crystal.checks import MAX_ATOMS
-from eform.crystal.files.cif_symmetry import candidate_operations, expand
-from eform.crystal.record import OCCUPANCY_TOLERANCE
+from eform.crystal.files import formula
+from eform.crystal.files.cif_sites import (
+    Sites,
+    candidates,
+    check_hydrogen,
+    element_readings,
+    is_doubtful,
+    read_sites,
+)
+from eform.crystal.files.cif_symmetry import AS_GIVEN, both_origins, cell_and_symmetry
+from eform.crystal.files.cif_text import Block, number_at, read_block, values
+from eform.crystal.files.orbits import METRIC_TOLERANCE, Orbits, expand, metric_misfit
 from eform.errors import InputError
 
-# A text field is matched too, so that a `data_` line inside one starts no block.
-_TEXT_FIELD_OR_HEADER = re.compile(r"^;.*?^;|^[ \t]*(data_)[^\n]*", re.M | re.S | re.I)
-_SITE_COLUMNS = ["fract_x", "fract_y", "fract_z", "?label", "?type_symbol", "?occupancy"]
+VOLUME_TOLERANCE = 0.02
+SHORTEST_BOND = 0.75  # of the sum of covalent radii
 
 
-def split_cif(text: str) -> Iterator[str]:
-    """The blocks that describe a structure; journals put a block of citations first."""
-    headers = [match for match in _TEXT_FIELD_OR_HEADER.finditer(text) if match[1]]
-    ends = [end for _, end in pairwise([*(header.start() for header in headers), len(text)])]
-    for header, end in zip(headers, ends, strict=True):
-        body = text[header.end() : end]
-        if re.search(
-            r"^\s*_(atom_site|cell)[_.]", _TEXT_FIELD_OR_HEADER.sub("", body), re.M | re.I
-        ):
-            yield body
+@dataclass(frozen=True)
+class _Reading:
+    """One way to understand the file's symmetry and labels."""
+
+    name: str
+    atoms: Atoms
+    orbits: Orbits
+    contradicts_cell: bool
+    adds_atoms: bool
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(chemical_symbols[number] for number in self.atoms.numbers.tolist())
 
 
 def parse_cif(body: str) -> Atoms:
-    plain = unicodedata.normalize("NFKC", body).replace("−", "-").encode("ascii", "replace")
-    # Newer dictionaries write `_cell.length_a`.
-    plain = re.sub(rb"(?m)^(\s*_\w+)\.", rb"\1_", plain)
-    block = gemmi.cif.read_string(b"data_block" + plain + b"\n").sole_block()
-    parameters = _cell_parameters(block)
-    cell = cellpar_to_cell(parameters)
-    numbers, fractional, guessed = _sites(block)
-    options = candidate_operations(block, parameters)
-    structures = [expand(numbers, fractional, cell, operations) for operations in options.values()]
-    if len({len(atoms) for atoms in structures}) > 1:
-        structures = [atoms for atoms in structures if _fits_formula(atoms, block, whole=True)]
-    if not structures or not all(_alike(structures[0], other) for other in structures[1:]):
+    block = read_block(body)
+    cell, symmetries = cell_and_symmetry(block)
+    _check_volume(block, cell)
+    sites = read_sites(block, cell)
+    text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
+    possible = {symbol for code in sites.codes for symbol in candidates(code)}
+    stated = formula.readings(text[0], possible) if text else []
+    for numbers in element_readings(sites, {symbol for counts in stated for symbol in counts}):
+        readings = [_read(name, numbers, sites, cell, ops) for name, ops in symmetries.items()]
+        fitting = [reading for reading in readings if not stated or _units(reading, stated)]
+        if fitting:
+            break
+    else:
+        _check_cell(readings[-1])
         raise InputError(
-            f"the symmetry is ambiguous ({' or '.join(options)}): list its operations in the file"
+            f"its sites give {formula.spelt(readings[0].counts)}, but its formula is "
+            f"{formula.spelt(stated[0])} ({text[0]}): look for atoms without a site, a site "
+            "split by symmetry, or the wrong origin"
         )
-    if guessed and _fits_formula(structures[0], block, whole=False) is False:
+    chosen = _choose(fitting, stated, number_at(block, "_cell_formula_units_Z"))
+    _check_cell(chosen)
+    if stated:
+        _check_units(block, chosen, sites, numbers, stated)
+    else:
+        _check_labels(chosen, sites)
+    if not stated or "H" not in chosen.counts:
+        check_hydrogen(block, sites, "H" in chosen.counts)
+    if len(split := chosen.orbits.split):
         raise InputError(
-            f"the site labels read as {structures[0].get_chemical_formula()}, against the "
-            "file's formula: add _atom_site_type_symbol"
+            f"site {sites.names[split[0]]} is split by symmetry into atoms that nearly coincide: "
+            "give an ordered structure"
         )
-    return structures[0]
+    return chosen.atoms
 
 
-def _cell_parameters(block: gemmi.cif.Block) -> list[float]:
-    lengths = [block.find_value(f"_cell_length_{axis}") or "?" for axis in "abc"]
-    angles = [
-        block.find_value(f"_cell_angle_{name}") or "90" for name in ("alpha", "beta", "gamma")
-    ]
-    parameters = [gemmi.cif.as_number(gemmi.cif.as_string(value)) for value in lengths + angles]
-    if not np.isfinite(parameters).all():
-        raise InputError("the structure has no cell: a length or an angle is missing or no number")
-    cosines = np.cos(np.radians(parameters[3:]))
-    if min(parameters) <= 0 or 1 - cosines @ cosines + 2 * cosines.prod() < 1e-10:
-        raise InputError("the cell is degenerate: its lengths and angles enclose no volume")
-    return parameters
+def _read(
+    name: str, numbers: np.ndarray, sites: Sites, cell: np.ndarray, operations: np.ndarray
+) -> _Reading:
+    if name == AS_GIVEN:
+        orbits = Orbits(np.arange(len(numbers)), sites.fractional, np.empty(0, dtype=int))
+    else:
+        orbits = expand(numbers, sites.fractional, cell, operations)
+    atoms = Atoms(numbers[orbits.site], orbits.fractional @ cell, cell=cell, pbc=True)
+    # A file that lists every atom may keep the group's name from before a distortion.
+    adds_atoms = len(atoms) > len(numbers)
+    contradicts = adds_atoms and metric_misfit(cell, operations) > METRIC_TOLERANCE
+    return _Reading(name, atoms, orbits, contradicts, adds_atoms)
 
 
-def _sites(block: gemmi.cif.Block) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Atomic numbers, fractional coordinates, and whether the elements come from labels."""
-    table = block.find("_atom_site_", _SITE_COLUMNS)
-    if not 0 < len(table) <= MAX_ATOMS:
-        raise InputError(
-            f"it lists {len(table):,} sites with fractional coordinates; "
-            f"1 to {MAX_ATOMS:,} are allowed"
-        )
-    xs, ys, zs, labels, kinds, shares = (
-        [gemmi.cif.as_string(value) for value in table.column(index)]
-        if table.has_column(index)
-        else [""] * len(table)
-        for index in range(len(_SITE_COLUMNS))
-    )
-    names = [label or kind for label, kind in zip(labels, kinds, strict=True)]
-    numbers = np.array([_element(kind or name) for kind, name in zip(kinds, names, strict=True)])
-    fractional = np.array([[gemmi.cif.as_number(x) for x in axis] for axis in (xs, ys, zs)]).T
-    occupancy = np.array([gemmi.cif.as_number(share or "1") for share in shares])
-    if len(unreadable := np.flatnonzero(~np.isfinite(fractional.sum(axis=1) + occupancy))):
-        raise InputError(f"site {names[unreadable[0]]} has a value that is not a number")
-    present = occupancy != 0
-    if len(partial := np.flatnonzero(present & (abs(occupancy - 1) > OCCUPANCY_TOLERANCE))):
-        site = np.flatnonzero(np.abs(fractional - fractional[partial[0]]).max(axis=1) < 1e-3)
-        mix = ", ".join(f"{chemical_symbols[numbers[i]]} {occupancy[i]:g}" for i in site)
-        name = "/".join(dict.fromkeys(names[i] for i in site))
-        raise InputError(f"site {name} is disordered ({mix}): give an ordered structure")
-    if any(gemmi.cif.as_number(n) > 0 for n in block.find_values("_atom_site_attached_hydrogens")):
-        raise InputError("it counts hydrogen atoms without giving their positions")
-    return numbers[present], fractional[present], not all(kinds)
+def _units(reading: _Reading, stated: list[formula.Counts]) -> float | None:
+    return next(filter(None, (formula.formula_units(reading.counts, s) for s in stated)), None)
 
 
-def _element(name: str) -> int:
-    """From `Na1+`, `NA2` or `O_a`."""
-    letters = re.match(r"[A-Za-z]*", name)
-    symbol = letters[0].capitalize() if letters else ""
-    if not (number := atomic_numbers.get("H" if symbol in ("D", "T") else symbol, 0)):
-        raise InputError(f"site {name!r} names no known element")
-    return int(number)
+def _has_units(reading: _Reading, stated: list[formula.Counts], units: float) -> bool:
+    return isclose(_units(reading, stated) or 0, units, rel_tol=0.01)
 
 
-def _fits_formula(atoms: Atoms, block: gemmi.cif.Block, whole: bool) -> bool | None:
-    """Compare with the stated formula: its elements or, if `whole`, its counts in the cell."""
-    text = gemmi.cif.as_string(block.find_value("_chemical_formula_sum") or "?")
-    if " " in text or text.islower():
-        text = text.title()
-    stated: Counter[str] = Counter()
-    for symbol, count in re.findall(r"([A-Z][a-z]?)(\d*)", text):
-        stated[symbol] += int(count or 1)
-    if not stated:
-        return None
-    found = Counter(atoms.get_chemical_symbols())
-    if not whole:
-        return set(found) == set(stated)
-    units = gemmi.cif.as_number(block.find_value("_cell_formula_units_Z") or "?")
-    return dict(found) == {symbol: count * units for symbol, count in stated.items()}
+def _choose(readings: list[_Reading], stated: list[formula.Counts], units: float) -> _Reading:
+    left = readings
+    if stated and len({len(reading.atoms) for reading in left}) > 1:
+        left = [r for r in left if not r.contradicts_cell] or left
+        left = [r for r in left if _has_units(r, stated, units)] or left
+    if not all(_alike(left[0].atoms, other.atoms) for other in left[1:]):
+        names = " or ".join(reading.name for reading in left)
+        raise InputError(f"the symmetry is ambiguous ({names}): list its operations in the file")
+    return left[0]
 
 
 def _alike(first: Atoms, second: Atoms) -> bool:
@@ -139,3 +121,62 @@ def _alike(first: Atoms, second: Atoms) -> bool:
         return False
     distances = [np.sort(a.get_distances(0, range(len(a)), mic=True)) for a in (first, second)]
     return bool(np.allclose(distances[0], distances[1], atol=1e-3))
+
+
+def _check_volume(block: Block, cell: np.ndarray) -> None:
+    stated, volume = number_at(block, "_cell_volume"), cell.diagonal().prod()
+    # Programs write 0 or 1 for a volume that they do not know.
+    if stated > 1 and abs(volume - stated) > VOLUME_TOLERANCE * stated + 0.5:
+        raise InputError(
+            f"its lengths and angles give a volume of {volume:.2f} Å³, but _cell_volume is "
+            f"{stated:g}: correct the cell, or remove that line"
+        )
+
+
+def _check_cell(reading: _Reading) -> None:
+    if reading.contradicts_cell:
+        parameters = " ".join(f"{value:g}" for value in reading.atoms.cell.cellpar())
+        raise InputError(
+            f"the cell ({parameters}) contradicts the space group ({reading.name}): correct its "
+            "lengths and angles, or give the operations of this setting"
+        )
+
+
+def _check_units(
+    block: Block, reading: _Reading, sites: Sites, numbers: np.ndarray, stated: list[formula.Counts]
+) -> None:
+    """Z is often that of another cell or formula, so a whole multiple alone proves nothing."""
+    units, found = number_at(block, "_cell_formula_units_Z"), _units(reading, stated) or 1
+    if not (reading.adds_atoms and units > 0) or any(
+        isclose(found, z, rel_tol=0.01) for z in (units, 1)
+    ):
+        return
+    ratio = max(found / units, units / found)
+    cell = reading.atoms.cell
+    moved = (
+        _read("", numbers, sites, cell.array, operations)
+        for operations in both_origins(block, cell.cellpar())
+    )
+    if abs(ratio - round(ratio)) > 0.01 or any(_has_units(r, stated, units) for r in moved):
+        raise InputError(
+            f"its sites give {formula.spelt(reading.counts)}, but its formula is {units:g} × "
+            f"{formula.spelt(stated[0])}: look for atoms without a site, or the wrong origin"
+        )
+
+
+def _check_labels(reading: _Reading, sites: Sites) -> None:
+    """Where a label may be read in two ways, the heavier element must have room on its site."""
+    atoms = reading.atoms
+    fractional, radii = reading.orbits.fractional, covalent_radii[atoms.numbers]
+    listed, firsts = np.unique(reading.orbits.site, return_index=True)
+    doubtful = [(s, i) for s, i in zip(listed, firsts, strict=True) if is_doubtful(sites.codes[s])]
+    for site, index in doubtful[:200]:  # a fault in the labels' style shows early
+        gaps = fractional - fractional[index]
+        distances = np.linalg.norm((gaps - gaps.round()) @ atoms.cell.array, axis=1)
+        distances[index] = np.inf
+        if atoms.numbers[index] > 100 or (distances < SHORTEST_BOND * (radii + radii[index])).any():
+            code = sites.codes[site]
+            raise InputError(
+                f"site {code} is ambiguous ({' or '.join(candidates(code))}): give each atom a "
+                "site, with its element as _atom_site_type_symbol"
+            )

@@ -1,88 +1,175 @@
-"""From a CIF's listed sites to the whole cell."""
+"""A CIF's cell and symmetry operations, each of which may complete the other."""
 
 import re
+from functools import lru_cache
+from itertools import combinations
 
 import gemmi
 import numpy as np
-from ase import Atoms
-from scipy.spatial import KDTree
+from ase.geometry import cellpar_to_cell
 
-from eform.crystal.checks import MAX_ATOMS
+from eform.crystal.files.cif_text import Block, number_at, values
+from eform.crystal.files.orbits import (
+    IDENTITY,
+    METRIC_TOLERANCE,
+    combine,
+    metric_misfit,
+    parse_operations,
+)
 from eform.errors import InputError
 
-MAX_OPERATIONS = 1536  # the largest space group, in a 2×2×2 supercell
-SAME_SITE = 0.2  # Å; images of a site this close differ only by the rounding of its coordinates
+AS_GIVEN = "P 1"  # the reading in which the listed sites are the whole cell
+Readings = dict[str, np.ndarray]
+_CELL = [f"_cell_length_{axis}" for axis in "abc"]
+_CELL += [f"_cell_angle_{name}" for name in ("alpha", "beta", "gamma")]
 _OPERATIONS = ("_space_group_symop_operation_xyz", "_symmetry_equiv_pos_as_xyz")
+_OPERATIONS += tuple(f"{tag}_" for tag in _OPERATIONS)
 _HALL = ("_space_group_name_Hall", "_symmetry_space_group_name_Hall")
 _NAME = ("_space_group_name_H-M_alt", "_symmetry_space_group_name_H-M")
 _NUMBER = ("_space_group_IT_number", "_symmetry_Int_Tables_number")
+_RARE_NAME = tuple(f"_space_group_name_H-M{end}" for end in ("_full", "_ref", ""))
+# Any of these says that the listed sites are not the whole cell.
+_OTHER_SYMMETRY = re.compile(r"space_group.*(magn|ssg|bns)|magnetic_space_group|symop_ssg", re.I)
 
 
-def candidate_operations(block: gemmi.cif.Block, cell: list[float]) -> dict[str, list[gemmi.Op]]:
-    """Each reading of the block's symmetry, by name. There are two where it leaves a choice."""
-    listed = _values(block, _OPERATIONS)
-    if len(listed) > MAX_OPERATIONS:
-        raise InputError(f"it lists more than {MAX_OPERATIONS} symmetry operations")
-    if len(listed) > 1:
-        return {"as listed": [gemmi.Op(text.lower()) for text in listed]}
-    if hall := _values(block, _HALL):
-        named = {hall[0]: list(gemmi.symops_from_hall(hall[0]))}
+def cell_and_symmetry(block: Block) -> tuple[np.ndarray, Readings]:
+    """The cell, and the operations of each reading of the symmetry: two if there is a choice."""
+    given = np.array([number_at(block, tag) for tag in _CELL])
+    missing = np.isnan(given)
+    if not missing.any():
+        return _cell(given), _readings(block, given)
+    absent = [_CELL[index] for index in np.flatnonzero(missing)]
+    if missing[:3].any() or values(block, *absent):
+        raise InputError("the structure has no cell: a length or an angle is missing or no number")
+    rhombohedral = 90 if missing[3] else given[3]
+    for angles in ([90, 90, 90], [90, 90, 120], [rhombohedral] * 3):
+        parameters = np.where(missing, [0, 0, 0, *angles], given)
+        cell, readings = _cell(parameters), _readings(block, parameters)
+        operations = list(readings.values())[-1]
+        fits = metric_misfit(cell, operations) < METRIC_TOLERANCE
+        if fits and _is_fixed(parameters, missing, operations):
+            return cell, readings
+    # By the dictionary, an angle that is left out is 90°. But a monoclinic one is just forgotten.
+    parameters = np.where(missing, 90, given)
+    cell, readings = _cell(parameters), _readings(block, parameters)
+    left_out = not any(map(block.find_value, absent))
+    if left_out and (AS_GIVEN in readings or number_at(block, "_cell_volume") > 1):
+        return cell, readings
+    raise InputError(
+        f"the structure has no cell: its symmetry does not fix the missing {', '.join(absent)}"
+    )
+
+
+def _cell(parameters: np.ndarray) -> np.ndarray:
+    cosines = np.cos(np.radians(parameters[3:]))
+    if not (parameters.min() > 0 and 1 - cosines @ cosines + 2 * cosines.prod() >= 1e-10):
+        raise InputError("the cell is degenerate: its lengths and angles enclose no volume")
+    return np.asarray(cellpar_to_cell(parameters))
+
+
+def _is_fixed(parameters: np.ndarray, missing: np.ndarray, operations: np.ndarray) -> bool:
+    """Whether any change to the missing angles breaks the symmetry."""
+    for size in (1, 2, 3):
+        for changed in combinations(np.flatnonzero(missing), size):
+            other = parameters.copy()
+            other[list(changed)] *= 0.95
+            if metric_misfit(cellpar_to_cell(other), operations) < METRIC_TOLERANCE:
+                return False
+    return True
+
+
+def _readings(block: Block, parameters: np.ndarray) -> Readings:
+    readings = {}
+    if len(listed := values(block, *_OPERATIONS)) > 1:
+        readings["as listed"] = parse_operations(tuple(listed))
+    magnetic = [
+        values(block, f"_space_group_symop_magn_{part}_xyz") for part in ("centering", "operation")
+    ]
+    if max(map(len, magnetic)) > 1:
+        centrings, operations = (parse_operations(tuple(part or ["x,y,z"])) for part in magnetic)
+        readings["as its magnetic operations say"] = combine(centrings, operations)
+    if readings:
+        return readings
+    if hall := values(block, *_HALL):
+        named = {hall[0]: _from_hall(hall[0])}
     else:
-        named = {group.xhm(): list(group.operations()) for group in _groups(block, cell)}
-    if named and not listed:
-        return named
-    # Some writers name the group, list every atom, and give the identity alone.
-    return {"P 1": [gemmi.Op("x,y,z")], **dict(list(named.items())[:1])}
+        named = {group.xhm(): _from_hall(group.hall) for group in _groups(block, parameters)}
+    named = {name: operations for name, operations in named.items() if len(operations) > 1}
+    if listed or any(magnetic):
+        # Some writers name the group, list every atom, and give the identity alone.
+        return {AS_GIVEN: IDENTITY, **dict(list(named.items())[:1])}
+    if not named and (tag := _other_symmetry(block)):
+        raise InputError(f"its symmetry is magnetic or modulated ({tag}): list its operations")
+    return named or {AS_GIVEN: IDENTITY}
 
 
-def _groups(block: gemmi.cif.Block, cell: list[float]) -> list[gemmi.SpaceGroup]:
-    names = _values(block, _NAME) or _values(block, _NUMBER)
+def _other_symmetry(block: Block) -> str | None:
+    for item in block:
+        tag, value = item.pair or (item.loop.tags[0] if item.loop else "", "")
+        trivial = value.strip("'\"").replace(" ", "") in ("?", ".", "P1", "P1'", "1", "1.1")
+        if _OTHER_SYMMETRY.search(tag) and not trivial:
+            return str(tag)
+    return None
+
+
+@lru_cache(maxsize=256)
+def _from_hall(symbol: str) -> np.ndarray:
+    return np.array([operation.float_seitz() for operation in gemmi.symops_from_hall(symbol)])
+
+
+def both_origins(block: Block, parameters: np.ndarray) -> list[np.ndarray]:
+    """The operations at both origins, if the named group has two."""
+    try:
+        groups = _groups(block, parameters)
+    except InputError:
+        return []
+    if not groups or groups[0].ext not in "12":
+        return []
+    return [_from_hall(gemmi.SpaceGroup(f"{groups[0].hm}:{origin}").hall) for origin in "12"]
+
+
+def _groups(block: Block, parameters: np.ndarray) -> list[gemmi.SpaceGroup]:
+    names = values(block, *_NAME, *_NUMBER, *_RARE_NAME)
     if not names:
         return []
-    # ICSD marks the two origins with S and Z.
-    name = re.sub(r"(?i) S$", ":1", re.sub(r"(?i) Z$", ":2", names[0].replace("_", "")))
-    if name.isdigit() and 1 <= int(name) <= 230:
-        name = gemmi.find_spacegroup_by_number(int(name)).hm
-    group = gemmi.find_spacegroup_by_name(name, cell[3], cell[5])
-    if group is None:
+    name = _plain_name(names[0])
+    spellings = _spellings(name)
+    found = (gemmi.find_spacegroup_by_name(text, *parameters[3::2]) for text in spellings)
+    groups = [group for group in found if group is not None]
+    if not groups:
         raise InputError(f"the space group {names[0]!r} is unknown: list its operations")
+    group = groups[0]
+    if group.crystal_system_str() == "monoclinic" and not names[0].isdigit():
+        # A short symbol leaves the unique axis to the cell.
+        cell = cellpar_to_cell(parameters)
+        group = min(groups, key=lambda g: round(metric_misfit(cell, _from_hall(g.hall)), 3))
     if group.ext not in "12" or ":" in name:
         return [group]
-    code = _values(block, ("_space_group_IT_coordinate_system_code",))
+    code = values(block, "_space_group_IT_coordinate_system_code")
     origins = code if code in (["1"], ["2"]) else ["1", "2"]
     return [gemmi.SpaceGroup(f"{group.hm}:{origin}") for origin in origins]
 
 
-def _values(block: gemmi.cif.Block, tags: tuple[str, ...]) -> list[str]:
-    """The values of the first of these synonyms that has any."""
-    for tag in tags:
-        texts = (gemmi.cif.as_string(value).strip() for value in block.find_values(tag))
-        if values := [text for text in texts if text not in ("", "?")]:
-            return values
-    return []
+def _plain_name(name: str) -> str:
+    """Without the marks that databases and people add."""
+    if name.isdigit() and 1 <= int(name) <= 230:
+        return str(gemmi.find_spacegroup_by_number(int(name)).hm)
+    name = re.sub(r"(?i)[ ,]*\(?(no\.? ?|#)\d+\)?$| \(\d{2,3}\)$", "", name)
+    name = re.sub(r"(?i)[ ,]*\(?\b(?:origin(?: choice)? ?|O)([12])\)?$", r":\1", name)
+    name = re.sub(r"(?i)[ ,]*\((h|r)\w*(?: axes)?\)$", r":\1", name)
+    name = re.sub(r"[_(){}$~]|<[^>]*>", "", name)
+    # ICSD marks the two origins with S and Z.
+    return re.sub(r"(?i) S$", ":1", re.sub(r"(?i) Z$", ":2", name))
 
 
-def expand(
-    numbers: np.ndarray, fractional: np.ndarray, cell: np.ndarray, operations: list[gemmi.Op]
-) -> Atoms:
-    if len(operations) == 1:
-        return Atoms(numbers=numbers, scaled_positions=fractional, cell=cell, pbc=True)
-    seitz = np.array([operation.float_seitz() for operation in operations])
-    orbits, total = [], 0
-    for site in fractional:
-        images = seitz[:, :3, :3] @ site + seitz[:, :3, 3]
-        gaps = images[None] - images[:, None]
-        gaps -= gaps.round()
-        same = np.linalg.norm(gaps @ cell, axis=2) < SAME_SITE
-        centres = images + (gaps * same[..., None]).sum(axis=1) / same.sum(axis=1)[:, None]
-        orbits.append(centres[same.argmax(axis=1) == np.arange(len(images))])
-        if (total := total + len(orbits[-1])) > MAX_ATOMS:
-            raise InputError(
-                f"its symmetry gives more than {MAX_ATOMS:,} atoms, which is the limit"
-            )
-    numbers = np.repeat(numbers, [len(orbit) for orbit in orbits])
-    fractional = np.concatenate(orbits) % 1 % 1  # the first wrap may round up to 1
-    # A file may list several sites of one orbit; different elements never match.
-    tree = KDTree(np.column_stack([fractional, numbers]), boxsize=[1, 1, 1, 0])
-    kept = np.delete(np.arange(total), tree.query_pairs(1e-3, output_type="ndarray")[:, 1])
-    return Atoms(numbers=numbers[kept], scaled_positions=fractional[kept], cell=cell, pbc=True)
+def _spellings(name: str) -> list[str]:
+    """The name, and what it may stand for among the names that gemmi knows."""
+    lattice, rest = name[:1], name[1:].replace(" ", "").lower()
+    if re.fullmatch(r"21?(/[a-z])?|[a-z]", rest):
+        return [name, f"{lattice} 1 1 {rest}", f"{lattice} {rest} 1 1"]
+    if full := re.fullmatch(r"(\d\d?/[a-z]|-3)(.+)", rest):
+        # The full symbol names the two-fold axes as well as the planes.
+        first, others = full[1], re.sub("21?/", "", full[2])
+        may_shorten = first[0] == "2" or others.startswith(("-3", "3"))
+        return [name, lattice + first + others] + [lattice + first[-1] + others] * may_shorten
+    return [name]

@@ -1,32 +1,79 @@
 """A file's bytes and text."""
 
 import gzip
-import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 import webencodings
 
+from eform.crystal.files.formats import OPENING_BYTES
 from eform.errors import InputError
+
+if TYPE_CHECKING:
+    from zipfile import ZipFile
 
 MAX_FILE_BYTES = 2**30
 
 
 def read_bytes(path: Path) -> bytes:
     """The content, unpacked if the name ends in `.gz`."""
+    _check_file(path)
+    return _read(path.name, partial(path.open, "rb"))
+
+
+def read_opening(path: Path) -> bytes:
+    """The start of the content, or nothing if there is none to be had."""
+    try:
+        return _read(path.name, partial(path.open, "rb"), OPENING_BYTES) if path.is_file() else b""
+    except (InputError, OSError):
+        return b""
+
+
+def open_archive(path: Path) -> "ZipFile":
+    from zipfile import BadZipFile, ZipFile
+
+    _check_file(path)
+    try:
+        archive = ZipFile(path)
+    except (BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"it cannot be read: {error}") from error
+    # A member never unpacks to more than it declares.
+    if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+        archive.close()
+        raise _too_large()
+    return archive
+
+
+def read_member(archive: "ZipFile", name: str, opening: int | None = None) -> bytes:
+    return _read(name, partial(archive.open, name), opening)
+
+
+def _check_file(path: Path) -> None:
     if not path.is_file():
         raise InputError("it is not a regular file" if path.exists() else "there is no such file")
-    too_large = InputError(f"it holds more than {MAX_FILE_BYTES:,} bytes: split it")
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise too_large
+        raise _too_large()
+
+
+def _too_large() -> InputError:
+    return InputError(f"it holds more than {MAX_FILE_BYTES:,} bytes: split it")
+
+
+def _read(name: str, open_file: Callable[[], IO[bytes]], opening: int | None = None) -> bytes:
     content = bytearray()
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            while piece := file.read(2**20):
+        with open_file() as packed:
+            file = gzip.GzipFile(fileobj=packed) if name.lower().endswith(".gz") else packed
+            while len(content) <= MAX_FILE_BYTES and (piece := file.read(opening or 2**20)):
                 content += piece
-                if len(content) > MAX_FILE_BYTES:
-                    raise too_large
-    except (OSError, EOFError, zlib.error) as error:
+                if opening:
+                    break
+    except Exception as error:  # each kind of packing has errors of its own
         raise InputError(f"it cannot be read: {error}") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise _too_large()
     if not content:
         raise InputError("the file is empty")
     return bytes(content)

@@ -2,36 +2,22 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
 
-import ase.io
 from ase import Atoms
 
 from eform.crystal.checks import check_periodic
-from eform.crystal.files.cif import parse_cif, split_cif
-from eform.crystal.files.content import as_text, read_bytes
-from eform.crystal.files.extxyz import parse_extxyz, split_extxyz
-from eform.crystal.files.poscar import parse_poscar
-from eform.crystal.record import as_crystal, crystal_from_dict
-from eform.errors import InputError, one_line
+from eform.crystal.files import formats
+from eform.crystal.files.content import as_text, open_archive, read_bytes, read_member, read_opening
+from eform.crystal.files.formats import SUFFIXES, format_of
+from eform.crystal.record import as_crystal
+from eform.errors import InputError, one_line, printable
 
-SUFFIXES = {
-    ".cif": "cif",
-    ".vasp": "vasp",
-    ".poscar": "vasp",
-    ".contcar": "vasp",
-    ".xyz": "extxyz",
-    ".extxyz": "extxyz",
-    ".json": "json",
-    ".traj": "traj",
-    ".db": "db",
-}
+__all__ = ["SUFFIXES", "Entry", "format_of", "read_file", "read_one", "read_paths"]
 Parser = Callable[[], Atoms]
 
 
@@ -44,39 +30,34 @@ class Entry:
     error: str = ""
 
 
-def format_of(name: str) -> str | None:
-    name = name.lower().removesuffix(".gz")
-    by_name = "vasp" if "poscar" in name or "contcar" in name else None
-    return SUFFIXES.get(Path(name).suffix, by_name)
-
-
-def read_paths(paths: Iterable[Path]) -> Iterator[Entry]:
+def read_paths(paths: Iterable[Path], every_step: bool = False) -> Iterator[Entry]:
     """Files, and the structure files below folders, in order of name. Hidden ones are skipped."""
     for path in paths:
         if not path.is_dir():
-            yield from read_file(path)
+            yield from read_file(path, every_step)
             continue
         found = False
         unreadable: list[OSError] = []
         for folder, folders, names in os.walk(path, onerror=unreadable.append):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
-                if format_of(name) and not name.startswith("."):
-                    found = True
-                    yield from read_file(Path(folder, name))
-        yield from (Entry(error.filename, error=one_line(error)) for error in unreadable)
+            for name in _structure_files(names, partial(_opening, folder), every_step):
+                found = True
+                yield from read_file(Path(folder, name), every_step)
+        yield from (Entry(printable(e.filename), error=one_line(e)) for e in unreadable)
         if not found:
-            yield Entry(str(path), error="the folder holds no structure files")
+            yield Entry(printable(str(path)), error="the folder holds no structure files")
 
 
-def read_file(path: Path) -> Iterator[Entry]:
-    outcomes = _outcomes(path)
-    head = list(islice(outcomes, 2))
-    if not head:
-        yield Entry(str(path), error="it holds no structure")
-    for number, outcome in enumerate(chain(head, outcomes), 1):
-        source = f"{path}#{number}" if len(head) > 1 else str(path)
-        yield Entry(source, error=outcome) if isinstance(outcome, str) else Entry(source, outcome)
+def read_file(path: Path, every_step: bool = False) -> Iterator[Entry]:
+    """Of a DFT run's output, the last ionic step, unless `every_step`. Results stay in `calc`."""
+    if format_of(path.name) == "zip":
+        return _archive_entries(path, every_step)
+    kind = format_of(path.name) or formats.format_by_opening(read_opening(path))
+    if kind is None and path.exists():
+        names = ", ".join([*SUFFIXES, *formats.READ_ONLY_SUFFIXES])
+        cause = f"its name shows no known format: POSCAR, CONTCAR, OUTCAR, vasprun.xml, {names}"
+        return iter([Entry(printable(str(path)), error=cause)])
+    return _entries(printable(str(path)), str(kind), partial(read_bytes, path), every_step)
 
 
 def read_one(path: Path) -> Atoms:
@@ -89,67 +70,135 @@ def read_one(path: Path) -> Atoms:
     return first.atoms
 
 
-def _outcomes(path: Path) -> Iterator[Atoms | str]:
+def _opening(folder: str, name: str) -> bytes:
+    return read_opening(Path(folder, name))
+
+
+def _structure_files(
+    names: Iterable[str], opening: Callable[[str], bytes], every_step: bool
+) -> dict[str, str]:
+    """The format of each file worth reading among those of one folder."""
+    kinds = {}
+    for name in sorted(name for name in names if not name.startswith(".")):
+        kind = format_of(name)
+        if kind is None and formats.suffix_of(name) in formats.SHARED_SUFFIXES:
+            kind = formats.format_by_opening(opening(name))
+        if kind:
+            kinds[name] = kind
+    # One VASP run leaves its last structure in three files, and its steps in two.
+    plain = {name.lower().removesuffix(".gz") for name in kinds}
+    repeats = {"outcar"} if "vasprun.xml" in plain else set()
+    if "contcar" in plain and not every_step:
+        repeats = {"outcar", "vasprun.xml"}
+    # An archive beside loose files is usually where they came from.
+    loose = {name: kind for name, kind in kinds.items() if kind != "zip"}
+    return {
+        name: kind
+        for name, kind in (loose or kinds).items()
+        if name.lower().removesuffix(".gz") not in repeats
+    }
+
+
+def _archive_entries(path: Path, every_step: bool) -> Iterator[Entry]:
+    """A ZIP is read as a folder, in memory. Archives inside it are left alone."""
+    source, found = printable(str(path)), False
+    try:
+        with open_archive(path) as archive:
+            folders: dict[tuple[str, ...], dict[str, str]] = {}
+            for member in archive.namelist():
+                *parents, name = PurePosixPath(member).parts or [""]
+                if not member.endswith("/") and not any(p.startswith(".") for p in parents):
+                    folders.setdefault(tuple(parents), {})[name] = member
+            for _, members in sorted(folders.items()):
+                read = {name: partial(read_member, archive, m) for name, m in members.items()}
+                kinds = _structure_files(members, partial(_member_opening, read), every_step)
+                for name in (name for name in kinds if kinds[name] != "zip"):
+                    found = True
+                    inner = f"{source}/{members[name]}"
+                    yield from _entries(inner, kinds[name], read[name], every_step)
+    except InputError as error:
+        yield Entry(source, error=one_line(error))
+    else:
+        if not found:
+            yield Entry(source, error="the archive holds no structure files")
+
+
+def _member_opening(read: dict[str, partial[bytes]], name: str) -> bytes:
+    try:
+        return read[name](formats.OPENING_BYTES)
+    except InputError:
+        return b""
+
+
+def _entries(name: str, kind: str, read: Callable[[], bytes], every_step: bool) -> Iterator[Entry]:
+    outcomes = _outcomes(name, kind, read, every_step)
+    head = list(islice(outcomes, 2))
+    if not head:
+        yield Entry(name, error="it holds no structure")
+    for number, outcome in enumerate(chain(head, outcomes), 1):
+        source = f"{name}#{number}" if len(head) > 1 else name
+        yield Entry(source, error=outcome) if isinstance(outcome, str) else Entry(source, outcome)
+
+
+def _outcomes(
+    name: str, kind: str, read: Callable[[], bytes], every_step: bool
+) -> Iterator[Atoms | str]:
     # The parsers raise errors of every type on bad input.
     try:
-        for parse in _parsers(path):
+        for parse in _parsers(name, kind, read(), every_step):
             try:
                 atoms = parse()
                 check_periodic(as_crystal(atoms))
             except Exception as error:
-                yield _cause(path, error)
+                yield _cause(kind, error)
             else:
                 yield atoms
     except Exception as error:
-        yield _cause(path, error)
+        yield _cause(kind, error)
 
 
-def _cause(path: Path, error: Exception) -> str:
+def _cause(kind: str, error: Exception) -> str:
     if isinstance(error, InputError):
         return one_line(error)
-    return f"not a readable {format_of(path.name)} file: {one_line(error)}"
+    return f"not a readable {kind} file: {one_line(error)}"
 
 
-def _parsers(path: Path) -> Iterator[Parser]:
-    kind = format_of(path.name)
-    if kind is None and path.exists():
-        raise InputError(f"its name shows no known format: POSCAR, CONTCAR, {', '.join(SUFFIXES)}")
-    content = read_bytes(path)
-    if kind == "cif":
-        yield from (partial(parse_cif, block) for block in split_cif(as_text(content)))
+def _parsers(name: str, kind: str, content: bytes, every_step: bool) -> Iterator[Parser]:
+    # Each format imports its own parser: `ase.io` alone takes a second.
+    if kind in ("cif", "mcif"):
+        from eform.crystal.files import cif, cif_text
+
+        yield from (partial(cif.parse_cif, block) for block in cif_text.split_cif(as_text(content)))
     elif kind == "vasp":
+        from eform.crystal.files.poscar import parse_poscar
+
         yield partial(parse_poscar, as_text(content))
     elif kind == "extxyz":
+        from eform.crystal.files.extxyz import parse_extxyz, split_extxyz
+
         yield from (partial(parse_extxyz, frame) for frame in split_extxyz(as_text(content)))
-    elif kind == "json":
-        record = json.loads(text := as_text(content))
-        if isinstance(record, dict) and {"ids", "nextid"} <= record.keys():
-            yield from _through_ase(text.encode(), "json")
-        else:
-            yield from (partial(_from_dict, found) for found in _structure_dicts(record))
+    elif kind == "res":
+        from eform.crystal.files.shelx import parse_res, split_res
+
+        yield from (partial(parse_res, part) for part in split_res(as_text(content)))
+    elif kind == "espresso-in":
+        from eform.crystal.files.espresso import parse_espresso_input
+
+        yield partial(parse_espresso_input, as_text(content))
+    elif kind == "json" and not _is_ase_database(record := json.loads(as_text(content))):
+        from eform.crystal.files.pymatgen_json import parse_structure, structure_dicts
+
+        yield from (partial(parse_structure, found) for found in structure_dicts(record))
     else:
-        yield from _through_ase(content, str(kind))
+        from eform.crystal.files.calculations import read_ase_file, read_output
+
+        if kind in formats.OUTPUTS:
+            # VASP may print uninitialised bytes.
+            found = read_output(as_text(content.replace(b"\0", b"")), kind, name, every_step)
+        else:
+            found = read_ase_file(as_text(content).encode() if kind == "json" else content, kind)
+        yield from (partial(lambda atoms: atoms, atoms) for atoms in found)
 
 
-def _through_ase(content: bytes, kind: str) -> Iterator[Parser]:
-    # A copy: ASE takes some file names for server addresses, and may write to a database.
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, f"copy.{kind}")
-        copy.write_bytes(content)
-        for atoms in ase.io.iread(copy, ":", kind, do_not_split_by_at_sign=True):
-            yield partial(lambda found: found, atoms)
-
-
-def _structure_dicts(record: Any) -> Iterator[dict[str, Any]]:
-    """pymatgen structures at any depth: alone, in lists, or inside entries."""
-    if isinstance(record, dict) and "sites" in record:
-        yield record
-    elif isinstance(record, dict | list):
-        for value in record.values() if isinstance(record, dict) else record:
-            yield from _structure_dicts(value)
-
-
-def _from_dict(structure: dict[str, Any]) -> Atoms:
-    if "lattice" not in structure:
-        raise InputError("the structure has no cell")
-    return crystal_from_dict(structure).to_atoms()
+def _is_ase_database(record: object) -> bool:
+    return isinstance(record, dict) and {"ids", "nextid"} <= record.keys()
