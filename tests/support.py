@@ -36,13 +36,18 @@ NOBLE_GASES = {2, 10, 18, 36, 54, 86}
 SMALL = NetworkSettings(blocks=2, width=16, edge_width=8, angle_channels=2, degree=3)
 
 
-def random_model():
+def random_network(settings):
     """Untrained, with every weight non-zero, so that each part of the network bears on energies."""
     torch.manual_seed(0)
-    network = Network(SMALL)
+    network = Network(settings)
     for name, parameter in network.named_parameters():
         if not parameter.any() and name != "offsets":
             torch.nn.init.normal_(parameter, std=0.3)
+    return network
+
+
+def random_model():
+    network = random_network(SMALL)
     elements = [number for number in range(1, 95) if number not in NOBLE_GASES]
     return Model(network, GraphSettings(12), elements, {"relaxes": True})
 

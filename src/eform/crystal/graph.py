@@ -69,26 +69,39 @@ def graph_arrays(crystals: Sequence[Nodes], settings: GraphSettings) -> dict[str
 
     near = pairs.distance < radius[pairs.receiver] + settings.shell_width
     pairs, slope = pairs.select(near), slope[near]
-    rank = ranks(pairs.receiver, total)
-    inside = (pairs.distance < radius[pairs.receiver]) & (rank < slots)
-    slot = np.where(inside, pairs.receiver * slots + rank, total * slots)
-    edge_sender = np.repeat(np.arange(total), slots)
-    edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
-    edge_sender[slot[inside]], edge_vector[slot[inside]] = (
-        pairs.sender[inside],
-        pairs.vector[inside],
-    )
+    inside = (pairs.distance < radius[pairs.receiver]) & (ranks(pairs.receiver, total) < slots)
     return {
         "numbers": np.concatenate([crystal.numbers for crystal in crystals]),
         "weight": np.concatenate([crystal.weight for crystal in crystals]),
-        "batch": np.repeat(np.arange(len(crystals)), sizes),
         "radius": radius,
+        **slot_arrays(sizes, slots, pairs.receiver, pairs.sender, pairs.vector, slope, inside),
+    }
+
+
+def slot_arrays(
+    sizes: np.ndarray,
+    slots: int,
+    receiver: np.ndarray,
+    sender: np.ndarray,
+    vector: np.ndarray,
+    slope: np.ndarray,
+    is_edge: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """The edges and pairs of a `CrystalGraph`, from pairs that are ordered by receiver."""
+    total = int(sizes.sum())
+    filled = receiver[is_edge] * slots + ranks(receiver[is_edge], total)
+    slot = np.full(len(receiver), total * slots)
+    edge_sender = np.repeat(np.arange(total), slots)
+    edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
+    slot[is_edge], edge_sender[filled], edge_vector[filled] = filled, sender[is_edge], vector[is_edge]
+    return {
+        "batch": np.repeat(np.arange(len(sizes)), sizes),
         "sender": edge_sender.reshape(total, slots),
         "vector": edge_vector.reshape(total, slots, 3),
         "nodes": sizes,
-        "pair_receiver": pairs.receiver,
-        "pair_sender": pairs.sender,
-        "pair_vector": pairs.vector,
+        "pair_receiver": receiver,
+        "pair_sender": sender,
+        "pair_vector": vector,
         "pair_slot": slot,
         "pair_slope": slope,
     }

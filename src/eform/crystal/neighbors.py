@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 from ase.geometry import complete_cell, minkowski_reduce
-from vesin import NeighborList
 
 from eform.crystal.checks import check_geometry, check_overlap
 from eform.crystal.record import Crystal
 from eform.errors import InputError
+
+TOO_DENSE = "the atoms are too dense in one place. Are the positions in Å?"
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Pairs(NamedTuple):
 
 def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
     """Every pair that can bear on its receiver's radius, and some that cannot."""
+    from vesin import NeighborList  # slow to import, and the native engine has its own search
+
     check_geometry(crystal)
     cell = _search_cell(crystal)
     count, width = settings.neighbors + 1, settings.shell_width
@@ -59,8 +62,31 @@ def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
             pairs.receiver[pairs.distance < cutoff - width], minlength=len(crystal)
         )
         if cutoff == farthest or inside.min() >= count:
+            _check_radius_exists(pairs, settings)
             return pairs
         cutoff += 0.7
+
+
+def explain_refusal(crystal: Crystal, settings: GraphSettings) -> InputError:
+    """Why the native search refused a crystal, in the words of this one."""
+    try:
+        find_pairs(crystal, settings)
+    except InputError as error:
+        return error
+    return InputError(TOO_DENSE)
+
+
+def _check_radius_exists(pairs: Pairs, settings: GraphSettings) -> None:
+    heaped = pairs.distance < settings.shell_width
+    if heaped.any():
+        shares = _share(pairs.distance[heaped] / settings.shell_width)
+        if np.bincount(pairs.receiver[heaped], shares).max() >= settings.neighbors + 1:
+            raise InputError(TOO_DENSE)
+
+
+def _share(depth: np.ndarray) -> np.ndarray:
+    share: np.ndarray = 1 - depth * depth * depth * (10 + depth * (6 * depth - 15))
+    return share
 
 
 def solve_radius(
@@ -78,7 +104,7 @@ def solve_radius(
     step = high - low
     for _ in range(200):
         depth = np.clip((pairs.distance - radius[pairs.receiver]) / width, 0, 1)
-        share = 1 - depth * depth * depth * (10 + depth * (6 * depth - 15))
+        share = _share(depth)
         share_slope = 30 / width * np.square(depth * (1 - depth))
         excess = np.bincount(pairs.receiver, share, atoms) + count * ((radius / limit) ** 4 - 1)
         slope = np.bincount(pairs.receiver, share_slope, atoms) + 4 * count * radius**3 / limit**4

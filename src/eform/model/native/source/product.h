@@ -1,0 +1,133 @@
+// Matrix products, and a linear layer's three uses of them. Column counts are multiples of 8.
+#pragma once
+#include <algorithm>
+
+#include "rows.h"
+
+// A tile of sums fills the registers: 16 of them with AVX2 or SSE, 32 with AVX-512 or NEON.
+constexpr int TILE_ROWS = 6;
+#if LANES == 16 || defined(__aarch64__)
+constexpr int TILE_VECTORS = 4;
+#else
+constexpr int TILE_VECTORS = 2;
+#endif
+
+// out = start + left · right. No `start` means zero.
+struct Product {
+    Rows left, right, start, out;
+    int depth;
+};
+
+template <bool LEFT_TRANSPOSED, class Vector, int VECTORS, int HEIGHT>
+INLINE void multiply_tile(const Product& product, int row) {
+    constexpr int STEP = lanes_of<Vector>;
+    const Rows out = product.out.from(row), start = product.start.from(row);
+    UNROLL for (int i = 0; i < HEIGHT; i++)
+        UNROLL for (int n = 0; n < VECTORS * STEP; n += 16) __builtin_prefetch(out[i] + n, 1);
+
+    const int64_t stride = product.left.stride, right_stride = product.right.stride;
+    const float *left = LEFT_TRANSPOSED ? product.left.data + row : product.left[row];
+    const float* right = product.right.data;
+    Vector sums[HEIGHT][VECTORS];
+    UNROLL for (int i = 0; i < HEIGHT; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = Vector{};
+    _Pragma("GCC unroll 2") for (int64_t k = 0; k < product.depth; k++) {
+        Vector factors[VECTORS];
+        UNROLL for (int j = 0; j < VECTORS; j++)
+            factors[j] = load<Vector>(right + k * right_stride + j * STEP);
+        UNROLL for (int i = 0; i < HEIGHT; i++) {
+            const float x = LEFT_TRANSPOSED ? left[k * stride + i] : left[i * stride + k];
+            UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += x * factors[j];
+        }
+    }
+    if (start)
+        UNROLL for (int i = 0; i < HEIGHT; i++)
+            UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += start.get<Vector>(i, j * STEP);
+    UNROLL for (int i = 0; i < HEIGHT; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) out.set(i, j * STEP, sums[i][j]);
+}
+
+// One panel of columns stays in the first cache while all rows pass.
+template <bool LEFT_TRANSPOSED, class Vector, int VECTORS>
+__attribute__((noinline)) void multiply_panel(const Product product, int rows) {
+    int row = 0;
+    // A tile of under four rows waits on its own sums, so eight rows go as two fours.
+    for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
+        multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, TILE_ROWS>(product, row);
+    for (; rows - row >= 4; row += 4) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 4>(product, row);
+    if (rows - row == 3) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 3>(product, row);
+    if (rows - row == 2) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 2>(product, row);
+    if (rows - row == 1) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 1>(product, row);
+}
+
+constexpr int panel_width(int columns_left) {
+    int width = TILE_VECTORS * LANES;
+    while (width > columns_left) width /= 2;
+    return width;
+}
+
+// A weight gradient has its left side transposed. Any other product has its right side in panels.
+template <bool GRADIENT>
+__attribute__((noinline)) void multiply(const Product& whole, int rows, int columns) {
+    for (int column = 0, width; column < columns; column += width) {
+        width = panel_width(columns - column);
+        Product panel = whole;
+        panel.right.data += GRADIENT ? column : int64_t(column) * whole.depth;
+        if (!GRADIENT) panel.right.stride = width;
+        if (panel.start) panel.start.data += column;
+        panel.out.data += column;
+        if (width == TILE_VECTORS * LANES)
+            multiply_panel<GRADIENT, Lanes, TILE_VECTORS>(panel, rows);
+        else if (width == 2 * LANES)
+            multiply_panel<GRADIENT, Lanes, 2>(panel, rows);
+        else
+            for (int n = 0; n < width; n += CHANNEL_LANES) {
+                multiply_panel<GRADIENT, ChannelLanes, 1>(panel, rows);
+                panel.right.data += CHANNEL_LANES, panel.out.data += CHANNEL_LANES;
+                if (panel.start) panel.start.data += CHANNEL_LANES;
+            }
+    }
+}
+
+// The right side of a product, [depth, columns], stored panel by panel.
+struct Factor {
+    Rows panels;
+    int depth = 0, columns = 0;
+
+    Factor() = default;
+    Factor(Arena& arena, const float* from, int depth, int columns, bool transposed)
+        : panels(arena.rows(depth, columns)), depth(depth), columns(columns) {
+        float* to = panels.data;
+        for (int column = 0, width; column < columns; column += width) {
+            width = panel_width(columns - column);
+            for (int k = 0; k < depth; k++)
+                for (int n = column; n < column + width; n++)
+                    *to++ = transposed ? from[n * depth + k] : from[k * columns + n];
+        }
+    }
+
+    void apply(Rows in, int rows, Rows out, Rows start = {}) const {
+        multiply<false>({in, panels, start, out, depth}, rows, columns);
+    }
+    template <bool VALUES_KNOWN>
+    void apply(TwoPlanes<VALUES_KNOWN> in, int rows, TwoPlanes<VALUES_KNOWN> out,
+               TwoPlanes<VALUES_KNOWN> start = {}) const {
+        if (!VALUES_KNOWN) apply(in.value, rows, out.value, start.value);
+        apply(in.tangent, rows, out.tangent, start.tangent);
+    }
+};
+
+// A weight [outputs, inputs], which lies at `offset` among all weights and among their gradients.
+struct Layer {
+    Factor forward, backward;
+    int64_t offset = 0;
+
+    void add_gradient(float* gradients, Rows by_output, Rows input, int rows) const {
+        const Rows sum{gradients + offset, forward.depth};
+        multiply<true>({by_output, input, sum, sum, rows}, forward.columns, forward.depth);
+    }
+    void add_gradient(float* gradients, DualRows by_output, DualRows input, int rows) const {
+        add_gradient(gradients, by_output.tangent, input.value, rows);
+        add_gradient(gradients, by_output.value, input.tangent, rows);
+    }
+};

@@ -1,0 +1,226 @@
+"""The native engine against the PyTorch network in float64."""
+
+import copy
+import pickle
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from ase import Atoms, units
+from ase.build import bulk, fcc111, molecule
+from ase.md.verlet import VelocityVerlet
+from hypothesis import given
+from hypothesis import strategies as st
+from support import FIXTURES, SMALL, random_crystal, random_network, salt
+
+import eform
+from eform.crystal.graph import CrystalGraph, build_graph
+from eform.crystal.neighbors import GraphSettings
+from eform.crystal.record import Crystal, as_crystal
+from eform.data.packing import pad
+from eform.model.file import load_model
+from eform.model.forces import respond
+from eform.model.native.choice import atom_graph_arrays
+from eform.model.native.inference import NativeEngine
+from eform.model.native.training import NativePasses
+from eform.model.network import NetworkSettings, network_inputs
+from eform.model.torch_engine import TorchEngine
+
+STORED = sorted(Path(eform.__file__).parent.glob("model/*.safetensors"))
+STORED += sorted(FIXTURES.rglob("*.safetensors"))
+GRAPH = GraphSettings(12)
+NETWORKS = {
+    "padded": SMALL,
+    "local": NetworkSettings(3, 48, 32, 8, 4, cell_mean=False),
+    "wide angles": NetworkSettings(1, 24, 80, 12, 8),
+}
+
+
+@pytest.fixture(scope="module", autouse=True, params=["best", "avx2", "other width"])
+def build(request):
+    """Each test runs on the machine's best build, on AVX2, and on AVX-512's layout of the lanes."""
+    x86 = platform.machine() == "x86_64"
+    if request.param == "avx2" and not (x86 and torch.cpu._is_avx512_supported()):
+        pytest.skip("AVX2 is this machine's best, or is not its kind")
+    if request.param == "other width" and torch.cpu._is_avx512_supported():
+        pytest.skip("16 lanes are this machine's best")
+    flags = {"avx2": "-march=haswell", "other width": "-DLANES=16 -O0"}
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param in flags:
+            patch.setenv("EFORM_ENGINE_FLAGS", flags[request.param])
+        yield
+
+
+@pytest.fixture
+def restored_threads():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def rattled(atoms, size=0.05):
+    atoms.rattle(size, seed=1)
+    return atoms
+
+
+def awkward_cells():
+    sheared = rattled(bulk("NaCl", "rocksalt", 5.6))
+    sheared.cell = np.array([[1, 0, 0], [17, 1, 0], [-9, 23, 1]]) @ sheared.cell
+    sheared.positions[0] += 3 * sheared.cell[1]
+    wire = Atoms("ClNa", [[0, 0, 0], [1.5, 1.9, 0.1]], cell=[[0, 0, 0], [3, 4, 0], [0, 0, 0]])
+    wire.pbc = [False, True, False]
+    cells = [
+        bulk("Li", "bcc", 3.4),
+        bulk("K", "bcc", 6.1),
+        Atoms("Mg", cell=[100] * 3, pbc=True),
+        sheared,
+        rattled(fcc111("Mg", (1, 2, 3), a=4.5, vacuum=6)),
+        wire,
+        molecule("CH3Cl"),
+        salt(),  # its twentieth neighbour lies within a tied shell
+        bulk("Mg", "fcc", 4.5),
+        bulk("MgO", "rocksalt", 2.6),  # within the repulsive core
+    ]
+    return [as_crystal(cell) for cell in cells]
+
+
+def assert_agreement(network, graph, crystals):
+    exact = TorchEngine(copy.deepcopy(network).double(), graph).evaluate(crystals, True)
+    engine = NativeEngine(network, graph)
+    found = zip(engine.evaluate(crystals, True), engine.evaluate(crystals), exact, strict=True)
+    for crystal, (ours, energy_only, theirs) in zip(crystals, found, strict=True):
+        assert ours.energies.mean() == pytest.approx(theirs.energies.mean(), abs=1e-5)
+        assert ours.energies == pytest.approx(theirs.energies, abs=5e-5)
+        assert ours.features == pytest.approx(theirs.features, abs=1e-4)
+        assert ours.forces == pytest.approx(theirs.forces, abs=1e-4)
+        volume = crystal.volume or 10 * len(crystal)
+        assert ours.virial / volume == pytest.approx(theirs.virial / volume, abs=1e-5)
+        assert np.array_equal(energy_only.energies, ours.energies)
+    assert any(np.abs(one.virial).max() > 1e-3 for one in exact)
+
+
+@pytest.mark.parametrize("settings", NETWORKS.values(), ids=NETWORKS)
+def test_awkward_cells_agree(settings):
+    assert_agreement(random_network(settings), GRAPH, awkward_cells())
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
+def test_every_stored_model_agrees(path):
+    model = load_model(path)
+    for network in getattr(model, "members", [model.network]):
+        assert_agreement(network, model.graph, awkward_cells())
+
+
+@given(st.integers(0, 2**31), st.integers(1, 40), st.lists(st.booleans(), min_size=3, max_size=3))
+def test_random_cells_agree_with_any_open_axes(seed, neighbors, pbc):
+    crystals = [as_crystal(random_crystal(seed))]
+    crystals.append(replace(crystals[0], pbc=np.array(pbc)))
+    assert_agreement(random_network(SMALL), GraphSettings(neighbors), crystals)
+
+
+@pytest.mark.parametrize("atoms", [8 * 3**3, 8 * 4**3], ids=["partly kept", "computed again"])
+def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms, restored_threads):
+    # Wide edges, so that a few hundred atoms pass the limit.
+    network = random_network(NetworkSettings(2, 16, 16, 1400, 1))
+    engine, small = NativeEngine(network, GRAPH), rattled(salt())
+    torch.set_num_threads(2)
+    large = small.repeat(round(np.cbrt(atoms / 8)))
+    one, many = engine.evaluate([as_crystal(small), as_crystal(large)], True)
+    assert many.forces == pytest.approx(np.tile(one.forces, (atoms // 8, 1)), abs=1e-4)
+    assert many.virial / atoms == pytest.approx(one.virial / 8, abs=1e-4)
+
+
+def test_neither_the_batch_nor_the_threads_change_a_bit(restored_threads):
+    engine = NativeEngine(random_network(SMALL), GRAPH)
+    crystals = [*map(as_crystal, map(random_crystal, range(30))), as_crystal(rattled(salt() * 3))]
+    torch.set_num_threads(1)
+    alone = [engine.evaluate([crystal], True)[0] for crystal in crystals]
+    torch.set_num_threads(3)
+    with ThreadPoolExecutor(2) as pool:
+        for together in pool.map(lambda _: engine.evaluate(crystals, True), range(2)):
+            for ours, theirs in zip(together, alone, strict=True):
+                assert all(map(np.array_equal, ours, theirs))
+
+
+def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
+    heap = 0.105 * np.indices((5, 5, 5)).reshape(3, -1).T
+    good = as_crystal(salt())
+    bad = [
+        as_crystal(Atoms("NaCl", [[0, 0, 0], [3.99, 0, 0]], cell=[4] * 3, pbc=True)),
+        as_crystal(Atoms("H125", heap, cell=[30] * 3, pbc=True)),
+        as_crystal(Atoms("Si", cell=[0.11, 0.11, 1e5], pbc=True)),
+        as_crystal(Atoms("Si", cell=[4, 4, 0], pbc=True)),
+        replace(good, positions=good.positions * np.nan),
+        replace(good, numbers=good.numbers * 20),
+        Crystal(np.zeros(0, int), np.zeros((0, 3)), np.eye(3)),
+    ]
+    network = random_network(SMALL)
+    engine = NativeEngine(network, GRAPH)
+    *ours, last = engine.evaluate([*bad, good], True)
+    theirs = TorchEngine(network, GRAPH).evaluate(bad, True)
+    assert all(isinstance(error, eform.InputError) for error in ours)
+    assert list(map(str, ours)) == list(map(str, theirs))
+    assert all(map(np.array_equal, last, engine.evaluate([good], True)[0]))
+    # Even unchecked, none of them gets through the search.
+    for crystal in bad:
+        with pytest.raises(eform.InputError):
+            atom_graph_arrays([crystal], GRAPH, "native")
+
+
+def test_the_engine_follows_its_network_through_changes_and_pickles():
+    network, crystals = random_network(SMALL), [as_crystal(salt())]
+    engine = NativeEngine(network, GRAPH)
+    before = engine.evaluate(crystals)[0].energies
+    network.load_state_dict(network.state_dict() | {"offsets": network.offsets.detach() + 1})
+    for one in (engine, pickle.loads(pickle.dumps(engine))):
+        assert one.evaluate(crystals)[0].energies == pytest.approx(before + 1)
+
+
+@pytest.mark.parametrize("with_forces", [False, True], ids=["energy", "forces"])
+@pytest.mark.parametrize("settings", NETWORKS.values(), ids=NETWORKS)
+def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
+    crystals = [*awkward_cells(), *map(as_crystal, map(random_crystal, range(12)))]
+    crystals.append(as_crystal(rattled(salt() * (2, 3, 3))))  # more than one chunk
+    atoms, network = sum(map(len, crystals)), random_network(settings)
+    exact, passes = copy.deepcopy(network).double(), NativePasses(network)
+    arrays = pad(atom_graph_arrays(crystals, GRAPH, "native"), atoms + 5, len(crystals) + 2)
+    graph = CrystalGraph.from_arrays(arrays, torch.float32)
+    exact_graph = build_graph(crystals, GRAPH, dtype=torch.float64)
+    mixes = torch.randn(atoms), torch.randn(atoms, 3), torch.randn(len(crystals), 3, 3)
+
+    def gradients(network, outputs):
+        loss = sum((out[: len(mix)] * mix).sum() for out, mix in zip(outputs, mixes, strict=False))
+        return torch.autograd.grad(loss, list(network.parameters()))
+
+    def native():
+        return gradients(network, passes.respond(graph) if with_forces else [passes.energies(graph)])
+
+    theirs = gradients(
+        exact,
+        respond(exact, exact_graph, create_graph=True)
+        if with_forces
+        else [exact(*network_inputs(exact_graph), len(crystals))],
+    )
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        ours = native()
+        for name, one, other in zip(dict(network.named_parameters()), ours, theirs, strict=True):
+            assert (one - other).norm() < 1e-3 * other.norm(), name
+        assert all(map(torch.equal, ours, native()))
+
+
+def test_constant_energy_dynamics_drifts_no_more_than_with_pytorch(request):
+    if request.node.callspec.params["build"] != "best":
+        pytest.skip("once is enough")
+    drifts = {}
+    for engine in ("native", "torch"):
+        atoms = rattled(bulk("MgO", "rocksalt", 4.25, cubic=True), 0.1)
+        atoms.calc = eform.Calculator(engine=engine)
+        steps = VelocityVerlet(atoms, 1 * units.fs).irun(100)
+        drifts[engine] = np.ptp([atoms.get_total_energy() for _ in steps])
+        assert atoms.get_kinetic_energy() > 20 * drifts[engine]
+    assert drifts["native"] < 1.05 * drifts["torch"] + 1e-5
