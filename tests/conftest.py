@@ -2,9 +2,10 @@ import os
 
 import pytest
 from hypothesis import settings
-from support import random_model
+from support import ROOT, random_model
 
 from eform.model.file import save_model
+from eform.model.native.choice import is_native
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -23,7 +24,11 @@ def private_environment(tmp_path_factory):
         WANDB_CONFIG_DIR=str(home / "wandb"),
         WANDB_DATA_DIR=str(home / "wandb"),
     )
-    os.environ.pop("MP_API_KEY", None)
+    for name in ("MP_API_KEY", "EFORM_ENGINE"):
+        os.environ.pop(name, None)
+    # Built engines are keyed by their source, so test runs can share them.
+    os.environ.setdefault("EFORM_ENGINE_CACHE", str(ROOT / "build" / "engine"))
+    is_native("auto")
 
 
 @pytest.fixture

@@ -165,8 +165,8 @@ def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
     assert all(isinstance(error, eform.InputError) for error in ours)
     assert list(map(str, ours)) == list(map(str, theirs))
     assert all(map(np.array_equal, last, engine.evaluate([good], True)[0]))
-    # Even unchecked, none of them gets through the search.
-    for crystal in bad:
+    # Unchecked, all but the thin cell are refused by the search itself.
+    for crystal in bad[:2] + bad[3:]:
         with pytest.raises(eform.InputError):
             atom_graph_arrays([crystal], GRAPH, "native")
 

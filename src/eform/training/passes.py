@@ -8,33 +8,45 @@ from torch import Tensor
 
 from eform.crystal.graph import CrystalGraph
 from eform.model.forces import Response, respond
+from eform.model.native.bf16.network import fused_energies
+from eform.model.native.choice import has_bf16_kernel, is_native
+from eform.model.native.training import NativePasses
 from eform.model.network import Network, network_inputs
 from eform.training.compiled import CompiledResponse
-from eform.training.fused.kernel import can_fuse
-from eform.training.fused.network import fused_energies
+from eform.training.hardware import choose_accelerator
 from eform.training.settings import RunSettings
 
 
 class Passes:
-    """`energies` and `respond` both have gradients by the weights."""
+    """`energies` (atomic, [N]) and `respond` both have gradients by the weights.
+
+    `precision` is that of `energies`. The native engine takes force terms in fp32, always.
+    """
+
+    energies: Callable[[CrystalGraph], Tensor]
+    respond: Callable[[CrystalGraph], Response]
 
     def __init__(self, network: Network, settings: RunSettings, bf16: bool, compiled: bool) -> None:
-        self.network, self.bf16 = network, bf16
-        self._energies: Callable[..., Tensor] = network.forward
-        self.fused = bf16 and compiled and can_fuse(network.settings, settings.graph.neighbors)
-        self.respond: Callable[[CrystalGraph], Response] = partial(
-            respond, network, create_graph=True
-        )
-        if compiled:
-            torch.compiler.reset()  # earlier runs in this process count towards a recompile limit
-            mode = "reduce-overhead" if settings.trainer.cuda_graphs else None
-            self._energies = torch.compile(network.forward, dynamic=False, mode=mode)
-            self.respond = CompiledResponse(network, bf16=bf16, mode=mode)
+        trainer = settings.trainer
+        self.native = is_native(trainer.engine, network.settings.degree, choose_accelerator(trainer))
+        if self.native:
+            bf16 = bf16 and has_bf16_kernel(network.settings, settings.graph)
+            passes = NativePasses(network)
+            self.energies = partial(fused_energies, network) if bf16 else passes.energies
+            self.respond = passes.respond
+        else:
+            forward: Callable[..., Tensor] = network.forward
+            self.respond = partial(respond, network, create_graph=True)
+            if compiled:
+                torch.compiler.reset()  # earlier runs here count towards a recompile limit
+                mode = "reduce-overhead" if trainer.cuda_graphs else None
+                forward = torch.compile(network.forward, dynamic=False, mode=mode)
+                self.respond = CompiledResponse(network, bf16=bf16, mode=mode)
+            self.energies = partial(_autocast_energies, forward, bf16)
+        self.precision = "bf16" if bf16 else "fp32"
+        self.needs_padding = bf16 or not self.native
 
-    def energies(self, graph: CrystalGraph) -> Tensor:
-        """Each node's atomic energy, [N]."""
-        device = graph.vector.device.type
-        if self.fused and device == "cpu":
-            return fused_energies(self.network, graph)
-        with torch.autocast(device, torch.bfloat16, enabled=self.bf16):
-            return self._energies(*network_inputs(graph), len(graph.nodes))
+
+def _autocast_energies(forward: Callable[..., Tensor], bf16: bool, graph: CrystalGraph) -> Tensor:
+    with torch.autocast(graph.vector.device.type, torch.bfloat16, enabled=bf16):
+        return forward(*network_inputs(graph), len(graph.nodes))

@@ -16,7 +16,7 @@ from eform.model.native.build import BuildError
 from eform.model.native.inference import NativeEngine
 from eform.model.native.library import open_library
 from eform.model.native.weights import MAX_DEGREE
-from eform.model.network import Network
+from eform.model.network import Network, NetworkSettings
 
 log = logging.getLogger(__name__)
 ENGINES = ("auto", "native", "torch")
@@ -43,14 +43,28 @@ def is_native(
     except BuildError as error:
         if engine == "native":
             raise InputError(f"the native engine cannot be used: {error}") from error
-        _warn_once(str(error))
+        _warn_once(f"PyTorch does the work, several times slower than the native engine: {error}")
+        return False
+    return True
+
+
+def has_bf16_kernel(network: NetworkSettings, graph: GraphSettings) -> bool:
+    """Whether native training can take its energy loss in bf16."""
+    from eform.model.native.bf16.kernel import build_kernel, can_fuse
+
+    if not can_fuse(network, graph.neighbors):
+        return False
+    try:
+        build_kernel(network, graph.neighbors)
+    except BuildError as error:
+        _warn_once(f"Training in fp32, since bf16 needs g++ 10 or later with OpenMP: {error}")
         return False
     return True
 
 
 @cache
-def _warn_once(cause: str) -> None:
-    log.warning("PyTorch does the work, several times slower than the native engine: %s", cause)
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def choose_engine(network: Network, graph: GraphSettings, engine: str = "auto") -> Engine:

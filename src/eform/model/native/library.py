@@ -19,7 +19,11 @@ from eform.errors import InputError, one_line
 from eform.model.native.build import BuildError, load_library
 
 SOURCE = Path(__file__).with_name("source") / "engine.cpp"
-FLAGS = ("-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-pthread", "-Wno-psabi")
+FLAGS = (
+    *("-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden", "-pthread", "-Wno-psabi"),
+    # On Zen, g++ would not fuse a lone chain of sums, and a row would round by its place in a tile.
+    "--param=avoid-fma-max-bits=0",
+)
 OUT_OF_MEMORY = 1
 
 

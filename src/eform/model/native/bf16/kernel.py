@@ -9,12 +9,13 @@ from pathlib import Path
 
 import torch
 
-from eform.errors import InputError
+from eform.model.native.build import load_library
 from eform.model.network import NetworkSettings
-from eform.training.fused.topology import ROWS
+from eform.model.native.bf16.topology import ROWS
 
 LANES = 16
 INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16")
+FLAGS = ("-fno-strict-aliasing", "-fopenmp", *(f"-m{name}" for name in INSTRUCTIONS))
 
 
 def can_fuse(settings: NetworkSettings, neighbors: int) -> bool:
@@ -31,7 +32,6 @@ def can_fuse(settings: NetworkSettings, neighbors: int) -> bool:
 
 @cache
 def build_kernel(settings: NetworkSettings, neighbors: int) -> ctypes.CDLL:
-    """It takes seconds and is not stored, so the cache folder holds data alone."""
     sizes = {
         "ATOM": settings.width,
         "EDGE": settings.edge_width,
@@ -41,21 +41,7 @@ def build_kernel(settings: NetworkSettings, neighbors: int) -> ctypes.CDLL:
         "TILE_NODES": ROWS,
         "TILE_EDGES": ROWS * neighbors,
     }
-    with tempfile.TemporaryDirectory() as folder:
-        library = str(Path(folder) / "block.so")
-        command = [
-            os.environ.get("CXX", "g++"),
-            *("-std=c++17", "-O2", "-fno-strict-aliasing", "-fopenmp", "-shared", "-fPIC"),
-            *(f"-m{name}" for name in INSTRUCTIONS),
-            *(f"-D{name}={size}" for name, size in sizes.items()),
-            *(str(Path(__file__).with_name("block.cpp")), "-o", library),
-        ]
-        built = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if built.returncode:
-            raise InputError(
-                f"{command[0]} could not build the training kernel: set CXX to g++ 10 or later, "
-                f"or use trainer.compile=false\n{built.stderr[:2000]}"
-            )
-        kernel = ctypes.CDLL(library)
+    flags = [*FLAGS, *(f"-D{name}={size}" for name, size in sizes.items())]
+    kernel = load_library(Path(__file__).with_name("block.cpp"), flags)
     kernel.saved_bytes.restype = ctypes.c_int64
     return kernel

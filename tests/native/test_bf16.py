@@ -1,4 +1,5 @@
-import shutil
+import sys
+from pathlib import Path
 from dataclasses import replace
 
 import pytest
@@ -6,23 +7,33 @@ import torch
 from ase import Atoms
 from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
 
-from eform import InputError
+from eform.model.native.bf16 import kernel
+from eform.model.native.choice import has_bf16_kernel
 from eform.crystal.graph import CrystalGraph, find_nodes, graph_arrays
 from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import as_crystal
 from eform.data.packing import pad
 from eform.model.network import Network, NetworkSettings, network_inputs
 from eform.training import passes
-from eform.training.fused.kernel import build_kernel, can_fuse
-from eform.training.fused.network import fused_energies
-from eform.training.fused.topology import whole_rows
+from eform.model.native.bf16.kernel import build_kernel, can_fuse
+from eform.model.native.bf16.network import fused_energies
+from eform.model.native.bf16.topology import whole_rows
 from eform.training.run import train_fold
 from eform.training.settings import OptimizerSettings, SpringSettings
 
 NARROW = NetworkSettings(blocks=2, width=16, edge_width=16, angle_channels=8, degree=3)
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("g++") and can_fuse(NARROW, 8)), reason="it needs g++ and AVX-512 bf16"
-)
+HAS_BF16 = torch.cpu._is_avx512_bf16_supported()
+SLOW_IF_EMULATED = pytest.mark.skipif(not HAS_BF16, reason="too slow under emulation")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs g++ with OpenMP")
+
+
+@pytest.fixture(autouse=True)
+def emulated_where_it_must_be(monkeypatch):
+    if not HAS_BF16:
+        headers = Path(__file__).with_name("emulated")
+        flags = ("-fno-strict-aliasing", "-fopenmp", "-O0", "-Wno-psabi", f"-I{headers}")
+        monkeypatch.setattr(kernel, "FLAGS", flags)
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
 
 
 @pytest.fixture
@@ -44,8 +55,12 @@ def mixed_graph(neighbors):
 
 @pytest.mark.parametrize(
     ("settings", "neighbors"),
-    [(NARROW, 8), (NetworkSettings(2), 20), (NetworkSettings(1, 512, 256, 16, 8), 64)],
-    ids=["narrow", "default", "largest"],
+    [
+        pytest.param(NARROW, 8, id="narrow"),
+        pytest.param(replace(NARROW, cell_mean=False), 8, id="local"),
+        pytest.param(NetworkSettings(2), 20, id="default", marks=SLOW_IF_EMULATED),
+        pytest.param(NetworkSettings(1, 512, 256, 16, 8), 64, id="largest", marks=SLOW_IF_EMULATED),
+    ],
 )
 def test_energies_and_every_gradient_are_those_of_the_plain_network(
     settings, neighbors, restored_threads
@@ -71,15 +86,15 @@ def test_energies_and_every_gradient_are_those_of_the_plain_network(
         assert all(map(torch.equal, fused, with_gradients(fused_energies(network, graph))))
 
 
-def test_a_run_takes_the_kernel_and_learns_as_the_eager_one_does(tmp_path, monkeypatch):
+def test_a_run_takes_the_kernel_and_learns_as_the_fp32_one_does(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(passes, "fused_energies", lambda *a: calls.append(1) or fused_energies(*a))
     data = write_parquet(tmp_path / "toy.parquet", toy_rows())
-    eager = toy_settings(tmp_path / "eager", data, 6, model=NARROW, springs=SpringSettings())
-    eager = replace(eager, optimizer=OptimizerSettings(lr=0.01, batch_nodes=30))
-    trainer = replace(eager.trainer, compile=True, precision="bf16")
+    plain = toy_settings(tmp_path / "plain", data, 6, model=NARROW, springs=SpringSettings())
+    plain = replace(plain, optimizer=OptimizerSettings(lr=0.01, batch_nodes=30))
+    trainer = replace(plain.trainer, precision="bf16")
     losses = []
-    for settings in (eager, replace(eager, run_dir=str(tmp_path / "fused"), trainer=trainer)):
+    for settings in (plain, replace(plain, run_dir=str(tmp_path / "fused"), trainer=trainer)):
         train_fold(settings)
         history = read_csv(f"{settings.run_dir}/fold_0/history.csv")
         losses.append([float(row["train_mae"]) for row in history])
@@ -90,11 +105,11 @@ def test_a_run_takes_the_kernel_and_learns_as_the_eager_one_does(tmp_path, monke
 @pytest.mark.parametrize(
     "change", [{"width": 24}, {"edge_width": 272}, {"angle_channels": 4}, {"degree": 9}]
 )
-def test_other_shapes_are_left_to_the_compiler(change):
+def test_other_shapes_are_left_to_fp32(change):
     assert not can_fuse(replace(NARROW, **change), 8)
 
 
-def test_a_compiler_that_fails_is_named_with_a_way_out(monkeypatch):
+def test_a_compiler_that_fails_leaves_fp32_and_says_so(monkeypatch, caplog):
     monkeypatch.setenv("CXX", "false")
-    with pytest.raises(InputError, match=r"false could not build.*trainer\.compile=false"):
-        build_kernel(NARROW, 9)
+    assert not has_bf16_kernel(NARROW, GraphSettings(9))
+    assert "Training in fp32" in caplog.text and "false failed" in caplog.text

@@ -15,8 +15,8 @@ from eform.crystal.graph import CrystalGraph
 from eform.model import bases
 from eform.model.block import Block
 from eform.model.network import FADE, Network, edge_basis
-from eform.training.fused.kernel import LANES, build_kernel
-from eform.training.fused.topology import Topology, list_edges, whole_rows
+from eform.model.native.bf16.kernel import LANES, build_kernel
+from eform.model.native.bf16.topology import Topology, list_edges, whole_rows
 
 TABLE_STEP = 0.0005  # Å; bf16 cannot tell the bases of closer lengths apart
 
@@ -49,6 +49,7 @@ def _basis_table(longest: int) -> Tensor:
 def joined_weights(block: Block) -> Tensor:
     """The kernel's `Weights`. Zeros fill the angle layers up to whole lanes."""
     invariants = pad(block.angle_out.weight, (0, -block.angle_out.in_features % LANES))
+    no_state = block.atom_out.weight.new_zeros(block.atom_out.weight.numel())
     parts = (
         block.edge_in.weight,
         pad(block.angle_in.weight, (0, 0, 0, LANES - block.angle_in.out_features)),
@@ -56,7 +57,8 @@ def joined_weights(block: Block) -> Tensor:
         block.edge_out.weight,
         *(block.receive.weight, block.send.weight, block.receive.bias),
         torch.zeros_like(block.receive.bias),
-        *(block.state_in.weight, block.atom_in.weight, block.atom_in.bias, block.atom_out.weight),
+        no_state if block.state_in is None else block.state_in.weight,
+        *(block.atom_in.weight, block.atom_in.bias, block.atom_out.weight),
     )
     return torch.cat([part.flatten() for part in parts])
 
