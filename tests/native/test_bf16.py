@@ -1,23 +1,23 @@
 import sys
-from pathlib import Path
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 from ase import Atoms
 from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
 
-from eform.model.native.bf16 import kernel
-from eform.model.native.choice import has_bf16_kernel
 from eform.crystal.graph import CrystalGraph, find_nodes, graph_arrays
 from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import as_crystal
 from eform.data.packing import pad
-from eform.model.network import Network, NetworkSettings, network_inputs
-from eform.training import passes
-from eform.model.native.bf16.kernel import build_kernel, can_fuse
+from eform.model.native.bf16 import kernel
+from eform.model.native.bf16.kernel import can_fuse
 from eform.model.native.bf16.network import fused_energies
 from eform.model.native.bf16.topology import whole_rows
+from eform.model.native.choice import has_bf16_kernel
+from eform.model.network import Network, NetworkSettings, network_inputs
+from eform.training import passes
 from eform.training.run import train_fold
 from eform.training.settings import OptimizerSettings, SpringSettings
 

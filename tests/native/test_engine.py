@@ -197,7 +197,9 @@ def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
         return torch.autograd.grad(loss, list(network.parameters()))
 
     def native():
-        return gradients(network, passes.respond(graph) if with_forces else [passes.energies(graph)])
+        return gradients(
+            network, passes.respond(graph) if with_forces else [passes.energies(graph)]
+        )
 
     theirs = gradients(
         exact,

@@ -93,7 +93,11 @@ def slot_arrays(
     slot = np.full(len(receiver), total * slots)
     edge_sender = np.repeat(np.arange(total), slots)
     edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
-    slot[is_edge], edge_sender[filled], edge_vector[filled] = filled, sender[is_edge], vector[is_edge]
+    slot[is_edge], edge_sender[filled], edge_vector[filled] = (
+        filled,
+        sender[is_edge],
+        vector[is_edge],
+    )
     return {
         "batch": np.repeat(np.arange(len(sizes)), sizes),
         "sender": edge_sender.reshape(total, slots),

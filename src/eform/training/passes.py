@@ -28,7 +28,9 @@ class Passes:
 
     def __init__(self, network: Network, settings: RunSettings, bf16: bool, compiled: bool) -> None:
         trainer = settings.trainer
-        self.native = is_native(trainer.engine, network.settings.degree, choose_accelerator(trainer))
+        self.native = is_native(
+            trainer.engine, network.settings.degree, choose_accelerator(trainer)
+        )
         if self.native:
             bf16 = bf16 and has_bf16_kernel(network.settings, settings.graph)
             passes = NativePasses(network)

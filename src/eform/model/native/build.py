@@ -1,6 +1,6 @@
 """Compile C++ once for each source, compiler and processor, into a folder private to the user.
 
-Whoever can write there can run code as this user, so it is never the data cache, which people share.
+Whoever can write there can run code as this user, so it is never the shared data cache.
 """
 
 import hashlib
@@ -29,7 +29,9 @@ class BuildError(InputError):
 
 
 def engine_cache() -> Path:
-    return Path(os.environ.get("EFORM_ENGINE_CACHE") or user_cache_path("eform-engine")).expanduser()
+    return Path(
+        os.environ.get("EFORM_ENGINE_CACHE") or user_cache_path("eform-engine")
+    ).expanduser()
 
 
 def find_compiler() -> list[str]:

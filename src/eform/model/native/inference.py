@@ -40,7 +40,9 @@ class NativeEngine:
         outcomes = iter(self._evaluate(sound, forces) if sound else [])
         return [refusal or next(outcomes) for refusal in refusals]
 
-    def _evaluate(self, crystals: list[Crystal], with_forces: bool) -> list[Evaluation | InputError]:
+    def _evaluate(
+        self, crystals: list[Crystal], with_forces: bool
+    ) -> list[Evaluation | InputError]:
         count, atoms = len(crystals), sum(map(len, crystals))
         refused, energies = np.empty(count, bool), np.empty(atoms)
         features = np.empty((count, self.network.settings.width))
@@ -60,7 +62,9 @@ class NativeEngine:
             elif forces is None or virials is None:
                 outcomes.append(Evaluation(energies[own], features[index], None, None))
             else:
-                outcomes.append(Evaluation(energies[own], features[index], forces[own], virials[index]))
+                outcomes.append(
+                    Evaluation(energies[own], features[index], forces[own], virials[index])
+                )
         return outcomes
 
     def _follow_weights(self) -> None:

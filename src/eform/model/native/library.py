@@ -92,7 +92,11 @@ class Crystals(ctypes.Structure):
     @classmethod
     def of(cls, crystals: Sequence[Crystal]) -> "Crystals":
         for one in crystals:
-            if (one.positions.shape, one.cell.shape, one.pbc.shape) != ((len(one), 3), (3, 3), (3,)):
+            if (one.positions.shape, one.cell.shape, one.pbc.shape) != (
+                (len(one), 3),
+                (3, 3),
+                (3,),
+            ):
                 raise InputError("a crystal needs a position for each atom, and a 3 × 3 cell")
         arrays = (
             np.array([len(one) for one in crystals], dtype=np.int64),

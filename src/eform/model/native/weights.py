@@ -32,7 +32,9 @@ def joined_weights(network: Network) -> Tensor:
     settings, shape = network.settings, shape_of(network.settings)
     atom, edge, hidden = shape.width, shape.edge_width, 2 * shape.width
     parts = [
-        _padded(network.element_embedding + network.table @ network.table_embedding, ELEMENT_ROWS, atom),
+        _padded(
+            network.element_embedding + network.table @ network.table_embedding, ELEMENT_ROWS, atom
+        ),
         _padded(network.radius_embedding.weight, atom, RADIAL_SIZE),
         _padded(network.edge_embedding.weight, edge, RADIAL_SIZE),
         _padded(network.readout_hidden.weight, atom, atom),

@@ -1,17 +1,14 @@
 """Builds `block.cpp` for one shape of network."""
 
 import ctypes
-import os
-import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 
 import torch
 
+from eform.model.native.bf16.topology import ROWS
 from eform.model.native.build import load_library
 from eform.model.network import NetworkSettings
-from eform.model.native.bf16.topology import ROWS
 
 LANES = 16
 INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16")

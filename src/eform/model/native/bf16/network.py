@@ -14,9 +14,9 @@ from torch.nn.functional import pad
 from eform.crystal.graph import CrystalGraph
 from eform.model import bases
 from eform.model.block import Block
-from eform.model.network import FADE, Network, edge_basis
 from eform.model.native.bf16.kernel import LANES, build_kernel
 from eform.model.native.bf16.topology import Topology, list_edges, whole_rows
+from eform.model.network import FADE, Network, edge_basis
 
 TABLE_STEP = 0.0005  # Å; bf16 cannot tell the bases of closer lengths apart
 
