@@ -1,5 +1,7 @@
 """The folder of one fold's run. `metrics.json` is written last, and marks it as finished."""
 
+import pickle
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from eform.errors import InputError
 from eform.model.file import FILE_NAME
-from eform.storage import check_format, read_record, write_text
+from eform.storage import check_format, read_record, remove_stale_scratch, write_json, write_text
 
 FORMAT = 1
 # These change where or how fast a run goes, but not what it is.
@@ -23,7 +25,10 @@ FREE_KEYS = {
     "trainer.checkpoint_minutes",
     "trainer.cuda_graphs",
     "trainer.engine",
+    "teacher.shards",
 }
+# A config that is cut short is still YAML, but lacks this.
+LAST_KEY = "init_from_sha256"
 
 
 class RunFolder:
@@ -37,14 +42,49 @@ class RunFolder:
         self.validation = path / "validation.csv"
         self.formulas = path / "formulas.csv"
         self.metrics = path / "metrics.json"
+        self.identity = path / "identity.json"
 
     def read_metrics(self) -> dict[str, Any]:
         return read_record(self.metrics, FORMAT)
 
     def read_config(self) -> dict[str, Any]:
-        config: dict[str, Any] = yaml.safe_load(self.config.read_bytes())
+        damaged = InputError(
+            f"{self.config} is cut short or damaged: restore it, or choose another run_dir"
+        )
+        content = self.config.read_bytes()
+        try:
+            config = yaml.safe_load(content)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise damaged from error
+        if not isinstance(config, dict) or not config.get("format") or not content.endswith(b"\n"):
+            raise damaged
         check_format(config, FORMAT, self.config)
+        if LAST_KEY not in config:
+            raise damaged
         return config
+
+    def read_checkpoint(self) -> dict[str, Any] | None:
+        """The saved state, or None if there is none. Reading it runs no code."""
+        import torch
+
+        if not self.checkpoint.exists():
+            return None
+        with self.checkpoint.open("rb") as file:
+            try:
+                saved: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
+            except (RuntimeError, EOFError, OSError, LookupError, pickle.PickleError) as error:
+                raise InputError(
+                    f"{self.checkpoint} is cut short or damaged: restore it, or delete it to train "
+                    "this fold from its start"
+                ) from error
+        return saved
+
+    def read_id(self) -> str | None:
+        """What names this run to a tracker. Runs of earlier releases stored none."""
+        return str(read_record(self.identity, FORMAT)["id"]) if self.identity.exists() else None
+
+    def write_id(self, run_id: str) -> None:
+        write_json(self.identity, {"format": FORMAT, "id": run_id})
 
     @property
     def holds_work(self) -> bool:
@@ -65,7 +105,11 @@ class RunFolder:
             raise InputError(f"another process is training in {self.path}") from None
         with lock:
             config = {"format": FORMAT, **config}
+            config[LAST_KEY] = config.pop(LAST_KEY, None)
+            for draft in list(self.path.glob(".[0-9]*.*.*")):
+                remove_stale_scratch(draft.with_name(draft.name.split(".", 2)[2]))
             if not self.holds_work:
+                self.write_id(secrets.token_hex(8))
                 write_text(self.config, yaml.safe_dump(config, sort_keys=False))
             elif not self.config.exists():
                 raise InputError(f"{self.path} holds a run with no config: choose another run_dir")

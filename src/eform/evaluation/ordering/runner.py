@@ -17,7 +17,7 @@ from eform.data.corpus import Corpus
 from eform.errors import InputError
 from eform.evaluation.ordering.workers import run_jobs
 from eform.inference.relaxation import MODES, RelaxSettings
-from eform.storage import read_record, write_json, write_text
+from eform.storage import naming_full_disk, read_record, write_json, write_text
 
 FORMAT = 1
 Row = dict[str, Any]
@@ -81,7 +81,10 @@ def run_potential(
         ]
         jobs = [(row.crystal.to_atoms(), mode) for row, mode in todo]
         outcomes = run_jobs(jobs, potential.make_calculator, settings, workers, timeout, batch_rows)
-        with (folder / "rows.jsonl").open("a", encoding="utf-8") as file:
+        with (
+            naming_full_disk(path := folder / "rows.jsonl"),
+            path.open("a", encoding="utf-8") as file,
+        ):
             for index, outcome in tqdm(outcomes, potential.name, len(jobs), unit="row"):
                 row, mode = todo[index]
                 print(json.dumps({"mode": mode, "id": row.id, **outcome}), file=file, flush=True)
@@ -107,8 +110,17 @@ def read_potential(folder: Path) -> tuple[dict[str, Any], list[Row]]:
 
 def _saved_rows(folder: Path) -> dict[tuple[str, str], Row]:
     path = folder / "rows.jsonl"
-    whole_lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    return {(row["mode"], row["id"]): row for row in map(json.loads, whole_lines)}
+    whole_lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    saved = {}
+    for number, line in enumerate(whole_lines, 1):
+        try:
+            row = json.loads(line)
+            saved[row["mode"], row["id"]] = row
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"line {number} of {path} is damaged: delete it, and its row is computed again"
+            ) from error
+    return saved
 
 
 def _record_plan(

@@ -1,0 +1,110 @@
+"""A damaged run gets one line that names the file and the remedy, and loses nothing else."""
+
+import errno
+import json
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from support import FIXTURES, toy_settings
+
+from eform import InputError, storage
+from eform.cli.main import run
+from eform.evaluation.matbench.scores import read_folds
+from eform.evaluation.ordering.runner import read_potential
+from eform.training import monitor
+from eform.training.folder import RunFolder
+from eform.training.run import train_fold
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy_of_format_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "format_1", tmp_path / "format_1"))
+
+
+@pytest.mark.parametrize("name", ["predictions.csv", "formulas.csv", "config.yaml"])
+def test_a_file_that_is_cut_anywhere_is_never_scored(name):
+    path = Path("run/fold_0", name)
+    whole = path.read_bytes()
+    line_ends = [index + 1 for index, byte in enumerate(whole[:-1]) if byte == ord("\n")]
+    for length in (0, 3, len(whole) // 2, len(whole) - 3, *line_ends[::3], line_ends[-1]):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=f"{name} is .*damaged.*: (restore|delete)"):
+            read_folds(Path("run"))
+
+
+def test_the_remedy_for_cut_predictions_works():
+    stored = train_fold(toy_settings("new", "toy.parquet", steps=2))
+    path = Path("new/fold_0/predictions.csv")
+    whole = path.read_text()
+    path.write_text(whole[: len(whole) // 2])
+    with pytest.raises(SystemExit, match=r"delete new/fold_0/metrics\.json"):
+        run("evaluate", ["run_dir=new"])
+    Path("new/fold_0/metrics.json").unlink()
+    assert train_fold(toy_settings("new", "toy.parquet", steps=2))["test"] == stored["test"]
+    assert path.read_text() == whole
+
+
+def test_a_cut_history_costs_only_the_curves(capsys):
+    Path("run/fold_0/history.csv").write_text("steps,epo")
+    before = json.loads(Path("run/metrics.json").read_text())["mean"]
+    assert run("evaluate", ["run_dir=run"]) == 0
+    assert "history.csv is damaged" in capsys.readouterr().err
+    assert json.loads(Path("run/metrics.json").read_text())["mean"] == pytest.approx(before)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.999])
+def test_a_cut_checkpoint_is_named_and_kept(share):
+    path = Path("stopped/fold_0/checkpoint.ckpt")
+    path.write_bytes(part := path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=r"checkpoint\.ckpt is cut short.*delete it"):
+        train_fold(toy_settings("stopped", "toy.parquet"))
+    assert path.read_bytes() == part
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs a device that is full")
+def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
+    @contextmanager
+    def on_a_full_disk(path):
+        with storage.atomic_path(path) as scratch:
+            scratch.symlink_to("/dev/full")
+            yield scratch
+
+    monkeypatch.setattr(monitor, "atomic_path", on_a_full_disk)
+    path = Path("stopped/fold_0/checkpoint.ckpt")
+    before = path.read_bytes()
+    with pytest.raises(OSError, match=r"checkpoint\.ckpt.*free some space") as caught:
+        monitor.AtomicCheckpoints().save_checkpoint({"weights": torch.zeros(100_000)}, path)
+    assert (caught.value.errno, path.read_bytes()) == (errno.ENOSPC, before)
+
+
+def test_the_drafts_of_a_killed_run_are_cleared():
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        folder = RunFolder(Path("run/fold_0"))
+    (draft := folder.path / f".{ended.pid}.checkpoint.ckpt").touch()
+    with folder.claim(folder.read_config()):
+        assert not draft.exists()
+
+
+def test_folds_that_one_name_gave_different_weights_are_not_averaged_silently(capsys):
+    shutil.copytree("run/fold_0", "run/fold_1")
+    for fold in (0, 1):
+        folder = RunFolder(Path(f"run/fold_{fold}"))
+        folder.metrics.write_text(json.dumps(folder.read_metrics() | {"fold": fold}))
+        config = folder.config.read_text().replace("init_from: null", "init_from: shipped")
+        folder.config.write_text(config.replace("sha256: null", f"sha256: hash{fold}"))
+    assert run("evaluate", ["run_dir=run"]) == 0
+    assert "started from different weights" in capsys.readouterr().err
+    assert "different settings: init_from_sha256" in Path("run/report.html").read_text()
+
+
+def test_a_damaged_line_of_ordering_results_is_named():
+    path = next(Path("ordering").glob("potentials/*/rows.jsonl"))
+    path.write_bytes(b"\0\xff" + path.read_bytes())
+    with pytest.raises(InputError, match=r"line 1 of .*rows\.jsonl is damaged: delete it"):
+        read_potential(path.parent)
