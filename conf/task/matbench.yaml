@@ -2,7 +2,9 @@
 task_name: matbench
 run_dir: runs/default
 members: []  # run folders to average, fold by fold; the results go to a run_dir of their own
+merge: []    # other tasks for the same submission: each a run folder, or a list of them to average
 submission:
   name: eform  # the folder is matbench_v0.1_<name>
   authors: The eform developers
   notes: ""
+  source_url: null  # where the code can be found; it is added to the notes

@@ -1,6 +1,8 @@
 """`eform evaluate task=matbench`."""
 
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -8,38 +10,83 @@ from eform.cli.hydra_app import typed
 from eform.errors import InputError
 from eform.storage import write_json
 
+if TYPE_CHECKING:
+    from eform.evaluation.matbench.scores import Fold
+
 SUMMARY_FORMAT = 1
 
 
 def score_folds(config: DictConfig) -> None:
     from eform.evaluation.matbench.ensemble import read_ensemble
-    from eform.evaluation.matbench.scores import PUBLISHED, read_folds, summarise
+    from eform.evaluation.matbench.scores import mixed_starts, read_folds, summarise
     from eform.evaluation.matbench.submission import SubmissionSettings, obstacle, write_submission
     from eform.reports.matbench import write_report
 
     settings = typed(SubmissionSettings, config.submission)
     run_dir = Path(str(config.run_dir)).expanduser()
-    named = config.get("members", OmegaConf.create([]))
-    members = [Path(str(p)).expanduser() for p in (named if OmegaConf.is_list(named) else [named])]
+    members = _paths(config.get("members"))
     if members and any(run_dir.glob("fold_*")):
         raise InputError(f"{run_dir} holds a run of its own: give the ensemble another run_dir")
     folds = read_ensemble(members) if members else read_folds(run_dir)
+    other_tasks = [
+        read_folds(paths[0]) if len(paths) == 1 else read_ensemble(paths)
+        for paths in map(_paths, _listed(config.get("merge")))
+    ]
     summary = {"format": SUMMARY_FORMAT, **summarise(folds), "no_submission": obstacle(folds)}
+    refusal = None
+    if not summary["no_submission"]:
+        try:
+            submission = write_submission(folds, run_dir / "submission", settings, other_tasks)
+        except InputError as error:  # one of the other tasks; this one's scores still stand
+            refusal, summary["no_submission"] = error, str(error).removeprefix("no submission: ")
     write_json(run_dir / "metrics.json", summary)
     write_report(folds, summary, run_dir / "report.html")
 
-    data = summary["data"]
-    caveat = "" if data["official"] else " (not the official Matbench file)"
-    print(f"Test errors in meV/atom on {data['name']}{caveat}")
-    print(f"{'fold':6}{'MAE':>9}{'RMSE':>9}{'worst':>9}   official MAE of {', '.join(PUBLISHED)}")
-    for row in [*summary["folds"], *({"fold": name, **summary[name]} for name in ("mean", "std"))]:
-        ours = "".join(f"{1000 * row[name]:9.2f}" for name in ("mae", "rmse", "max_error"))
-        others = PUBLISHED.values() if isinstance(row["fold"], int) else []
-        print(f"{row['fold']:<6}{ours}  ", *(f"{1000 * maes[row['fold']]:.1f}" for maes in others))
-    for member, mae in zip(members, summary["member_maes"], strict=True):
-        print(f"These are an ensemble's. Alone, {member} has a mean MAE of {1000 * mae:.2f}")
+    _print_scores(folds, summary, members)
+    if mixed_starts(folds):
+        print(
+            "warning: these folds name the same init_from, but started from different weights "
+            "(see init_from_sha256 in each config.yaml): train them again in a new run_dir",
+            file=sys.stderr,
+        )
     print(f"Report: {run_dir / 'report.html'}")
+    if refusal:
+        raise refusal
     if summary["no_submission"]:
         print(f"No submission: {summary['no_submission']}")
     else:
-        print(f"Submission: {write_submission(folds, run_dir / 'submission', settings)}")
+        print(f"Submission: {submission}")
+
+
+def _print_scores(folds: list["Fold"], summary: dict[str, Any], members: list[Path]) -> None:
+    from eform.evaluation.matbench.scores import published_folds, published_means
+    from eform.reports.matbench import ErrorUnit
+
+    data, published = summary["data"], published_folds(folds)
+    unit, factor, digits = ErrorUnit.of(folds)
+    caveat = " (not the official Matbench file)" if folds[0].task and not data["official"] else ""
+    subject = f" of {summary['property']}" if "property" in summary else ""
+    print(f"Test errors{subject} in {unit} on {data['name']}{caveat}")
+    beside = f"   official MAE of {', '.join(published)}" if published else ""
+    print(f"{'fold':6}{'MAE':>9}{'RMSE':>9}{'worst':>9}{beside}")
+    for row in [*summary["folds"], *({"fold": name, **summary[name]} for name in ("mean", "std"))]:
+        ours = "".join(
+            f" {factor * row[name]:8.{digits}f}" for name in ("mae", "rmse", "max_error")
+        )
+        others = published.values() if isinstance(row["fold"], int) else []
+        print(
+            f"{row['fold']:<6}{ours}  ", *(f"{factor * maes[row['fold']]:.1f}" for maes in others)
+        )
+    if means := published_means(folds):
+        print("Official mean MAE of", ", ".join(f"{name} {mae}" for name, mae in means.items()))
+    for member, mae in zip(members, summary["member_maes"], strict=True):
+        alone = f"{factor * mae:.{digits}f}"
+        print(f"These are an ensemble's. Alone, {member} has a mean MAE of {alone}")
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if OmegaConf.is_list(value) else [] if value is None else [value]
+
+
+def _paths(value: Any) -> list[Path]:
+    return [Path(str(name)).expanduser() for name in _listed(value)]

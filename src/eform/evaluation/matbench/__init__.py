@@ -1,1 +1,1 @@
-"""Matbench `mp_e_form`: scores, the report and the submission."""
+"""Matbench: the scores of a run's folds, and the submission."""

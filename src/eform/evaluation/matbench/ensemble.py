@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from eform.errors import InputError
-from eform.evaluation.matbench.scores import Fold, read_folds
+from eform.evaluation.matbench.scores import Fold, read_folds, same_data
 
 
 def read_ensemble(run_dirs: Sequence[Path]) -> list[Fold]:
@@ -15,7 +15,7 @@ def read_ensemble(run_dirs: Sequence[Path]) -> list[Fold]:
     if len({path.resolve() for path in run_dirs}) < max(len(run_dirs), 2):
         raise InputError("members must name two or more run folders, each once")
     runs = [{fold.number: fold for fold in read_folds(path)} for path in run_dirs]
-    if len({fold.metrics["data"]["sha256"] for run in runs for fold in run.values()}) > 1:
+    if not same_data([fold for run in runs for fold in run.values()]):
         raise InputError("the members were trained on different data")
     shared = sorted(set(runs[0]).intersection(*runs))
     if not shared:
@@ -28,11 +28,12 @@ def _average(members: list[Fold]) -> Fold:
     if not all(member.rows.id.equals(first.rows.id) for member in members):
         raise InputError(f"the members have different test rows in fold {first.number}")
     # A row that one member cannot predict stays unsupported.
-    prediction = np.mean([member.rows.prediction for member in members], axis=0)
+    predictions = np.array([member.rows.prediction for member in members])
+    rows = first.rows.drop(columns="std", errors="ignore").assign(prediction=predictions.mean(0))
+    if all(member.is_calibrated for member in members):
+        own = np.mean([member.rows["std"] ** 2 for member in members], axis=0)
+        rows["std"] = np.sqrt(own + predictions.var(axis=0, ddof=1))
     seen = max(member.metrics["test"]["seen_by_init"] for member in members)
-    return replace(
-        first,
-        rows=first.rows.assign(prediction=prediction),
-        metrics={"data": first.metrics["data"], "test": {"seen_by_init": seen}},
-        members=tuple(members),
-    )
+    shared = {key: first.metrics[key] for key in ("data", "target", "task") if key in first.metrics}
+    metrics = {**shared, "test": {"seen_by_init": seen}}
+    return replace(first, rows=rows, metrics=metrics, members=tuple(members))

@@ -2,21 +2,28 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from eform.data.folds import FOLDS
+from eform.data.matbench import DEFAULT_TASK, Task, find_task
 from eform.errors import InputError
+from eform.evaluation.matbench.fold_files import read_history, read_test_rows
+from eform.model.target import FORMATION_ENERGY, Target
 from eform.training.folder import RunFolder, differences
 
-MAPE_FLOOR = 1e-5  # eV/atom; Matbench skips labels this near to zero
+MAPE_FLOOR = 1e-5  # Matbench skips labels this near to zero
+INTERVAL_STDS = NormalDist().inv_cdf(0.975)  # half of Matbench's 95% interval
 # Test MAE on the official folds in eV/atom, from the models' Matbench submissions.
 PUBLISHED = {
     "coGN": (0.0174, 0.0167, 0.0168, 0.0173, 0.0169),
     "iComFormer": (0.01649, 0.01612, 0.01631, 0.01709, 0.01672),
 }
+# Of other tasks' leaderboards, the mean MAE over the folds.
+PUBLISHED_MEANS = {"phonons": {"MEGNet": 28.76, "coGN": 29.71}}
 
 
 def matbench_scores(target: np.ndarray, prediction: np.ndarray) -> dict[str, float]:
@@ -34,7 +41,7 @@ def matbench_scores(target: np.ndarray, prediction: np.ndarray) -> dict[str, flo
 class Fold:
     """`rows` has id, prediction, target and formula; an unsupported row's prediction is NaN.
 
-    Only an ensemble has `members`.
+    It may have std too. Only an ensemble has `members`.
     """
 
     number: int
@@ -49,9 +56,41 @@ class Fold:
         return self.members or (self,)
 
     @property
+    def target(self) -> Target:
+        return Target(**self.metrics["target"]) if self.metrics.get("target") else FORMATION_ENERGY
+
+    @property
+    def task(self) -> Task | None:
+        """Formation energies from any file may hold the official rows, as rebuilt Matbench does."""
+        if name := self.metrics.get("task"):
+            return find_task(name)
+        is_e_form = self.target.is_energy and self.target.name == FORMATION_ENERGY.name
+        return find_task(DEFAULT_TASK) if is_e_form else None
+
+    @property
+    def teachers(self) -> list[str]:
+        """The potentials whose labels shaped any member's weights, through all fine-tuning."""
+        names = set()
+        for model in self.models:
+            stage = model.metrics.get("training")
+            while isinstance(stage, dict):
+                for teacher in stage.get("teachers") or ():
+                    names.add(str(teacher.get("name") if isinstance(teacher, dict) else teacher))
+                stage = stage.get("init_from")
+        return sorted(names)
+
+    @property
+    def scored_rows(self) -> pd.DataFrame:
+        return self.rows.dropna(subset=["prediction", "target"])
+
+    @property
+    def is_calibrated(self) -> bool:
+        return "std" in self.rows and bool(np.isfinite(self.scored_rows["std"]).all())
+
+    @property
     def scores(self) -> dict[str, float]:
-        predicted = self.rows.dropna(subset="prediction")
-        return matbench_scores(predicted.target.to_numpy(), predicted.prediction.to_numpy())
+        rows = self.scored_rows
+        return matbench_scores(rows.target.to_numpy(), rows.prediction.to_numpy())
 
 
 def read_folds(run_dir: Path) -> list[Fold]:
@@ -65,15 +104,40 @@ def read_folds(run_dir: Path) -> list[Fold]:
         if metrics["fold"] != number:
             raise InputError(f"{folder.path} holds the run of fold {metrics['fold']}")
         if metrics["test"] and metrics["test"]["mae"] is not None:
-            rows = _read_csv(folder.predictions, ["id", "prediction", "target"])
-            rows["formula"] = _read_csv(folder.formulas, ["formula"]).formula
-            history = _read_csv(folder.history, ["epochs", "train_mae", "val_mae"])
+            rows, history = read_test_rows(folder, metrics["test"]["rows"]), read_history(folder)
             folds.append(Fold(number, folder.read_config(), metrics, rows, history))
     if not folds:
         raise InputError(f"{run_dir} holds no finished fold with test predictions")
-    if len({fold.metrics["data"]["sha256"] for fold in folds}) > 1:
+    if not same_data(folds):
         raise InputError(f"the folds in {run_dir} were trained on different data")
     return folds
+
+
+def same_data(folds: list[Fold]) -> bool:
+    return all(
+        fold.metrics["data"]["sha256"] == folds[0].metrics["data"]["sha256"]
+        and fold.target.same_property(folds[0].target)
+        for fold in folds
+    )
+
+
+def published_folds(folds: list[Fold]) -> dict[str, tuple[float, ...]]:
+    """Other models' MAE on each official fold of this task, where we have it."""
+    return PUBLISHED if folds[0].task and folds[0].task.name == DEFAULT_TASK else {}
+
+
+def published_means(folds: list[Fold]) -> dict[str, float]:
+    return PUBLISHED_MEANS.get(folds[0].task.name, {}) if folds[0].task else {}
+
+
+def mixed_starts(folds: list[Fold]) -> bool:
+    """Whether one `init_from`, such as a name, gave other weights to some folds than to others."""
+    weights: dict[tuple[int, str], set[str]] = {}
+    for fold in folds:
+        for member, model in enumerate(fold.models):
+            starts = weights.setdefault((member, model.config["init_from"]), set())
+            starts.add(model.config["init_from_sha256"])
+    return any(len(starts) > 1 for starts in weights.values())
 
 
 def summarise(folds: list[Fold]) -> dict[str, Any]:
@@ -86,9 +150,13 @@ def summarise(folds: list[Fold]) -> dict[str, Any]:
         for change in differences(first.config, model.config)
     }
     member_maes = np.mean([[one.scores["mae"] for one in fold.members] for fold in folds], axis=0)
+    target, task = folds[0].target, folds[0].task
+    named = {"property": target.name, "task": task.name if task else None}
+    changed -= {"fold"} if mixed_starts(folds) else {"fold", "init_from_sha256"}
     return {
         "data": folds[0].metrics["data"],
-        "unit": "eV/atom",
+        "unit": target.unit,
+        **({} if named["task"] == DEFAULT_TASK else named),
         "folds": [
             {
                 "fold": fold.number,
@@ -102,19 +170,5 @@ def summarise(folds: list[Fold]) -> dict[str, Any]:
         "mean": table.mean().to_dict(),
         "std": table.std(ddof=0).to_dict(),
         "member_maes": member_maes.tolist(),
-        "settings_that_differ": sorted(changed - {"fold", "init_from_sha256"}),
+        "settings_that_differ": sorted(changed),
     }
-
-
-def _read_csv(path: Path, columns: list[str]) -> pd.DataFrame:
-    try:
-        return pd.read_csv(
-            path,
-            usecols=columns,
-            dtype={name: str if name in ("id", "formula") else float for name in columns},
-            keep_default_na=False,  # NaN is a formula
-            na_values=[""],
-            float_precision="round_trip",
-        )
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from error

@@ -5,6 +5,7 @@ import gzip
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -13,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from eform import __version__
-from eform.data.folds import FOLDS, official_id, official_test_folds
-from eform.errors import InputError
-from eform.evaluation.matbench.scores import Fold
+from eform.data.folds import FOLDS
+from eform.errors import InputError, require
+from eform.evaluation.matbench.recipe import recipe, script
+from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold
 from eform.storage import atomic_path, write_json, write_text
-from eform.training.folder import flatten
 
 BENCHMARK, TASK = "matbench_v0.1", "matbench_mp_e_form"
 DESCRIPTION = (
@@ -25,21 +26,6 @@ DESCRIPTION = (
     "through Legendre polynomials and a crystal-wide state. Each fold's model is trained with Muon "
     "on that fold's training rows; the parameters recorded with each fold give its settings."
 )
-# What describes the machine or the file, not the recipe.
-_NOT_SETTINGS = ("format", "run_dir", "data.", "data_sha256", "init_from_sha256")
-_SCRIPT = '''"""Reproduce this submission: it trains the five folds, then writes the results."""
-
-import subprocess
-import sys
-
-FOLDS = {folds}
-SCORING = {scoring}
-
-eform = [sys.executable, "-m", "eform"]
-for settings in FOLDS:
-    subprocess.run([*eform, "train", *settings], check=True)
-subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
-'''
 
 
 @dataclass(frozen=True)
@@ -47,6 +33,7 @@ class SubmissionSettings:
     name: str = "eform"
     authors: str = ""
     notes: str = ""
+    source_url: str | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.+-]*", self.name):
@@ -54,14 +41,21 @@ class SubmissionSettings:
 
 
 def obstacle(folds: list[Fold]) -> str | None:
-    """Why these folds cannot be submitted, if they cannot."""
+    """Why these folds of one task cannot be submitted, if they cannot."""
+    for fold in folds:
+        if fold.teachers:
+            return (
+                f"the model of fold {fold.number} has learnt from a teacher "
+                f"({', '.join(fold.teachers)}), which has seen the Materials Project"
+            )
     if missing := sorted(set(range(FOLDS)) - {fold.number for fold in folds}):
         return f"there are no test predictions for fold {', '.join(map(str, missing))}"
-    test_folds = official_test_folds()
+    if (task := folds[0].task) is None:
+        return f"{folds[0].target.name} on this data is not a Matbench task"
     for fold in folds:
         if seen := fold.metrics["test"]["seen_by_init"]:
             return f"fold {fold.number} started from weights that saw {seen:,} of its test rows"
-        official = [official_id(int(row)) for row in np.flatnonzero(test_folds == fold.number)]
+        official = task.test_ids(fold.number)
         if sorted(fold.rows.id) != official:
             return f"the test rows of fold {fold.number} are not Matbench's {len(official):,}"
         if len(blank := fold.rows.id[~np.isfinite(fold.rows.prediction)]):
@@ -72,81 +66,105 @@ def obstacle(folds: list[Fold]) -> str | None:
     return None
 
 
-def write_submission(folds: list[Fold], parent: Path, settings: SubmissionSettings) -> Path:
-    if reason := obstacle(folds):
-        raise InputError(f"no submission: {reason}")
-    data = folds[0].metrics["data"]
-    metadata = {"eform": __version__, "data": data}
-    notes = [settings.notes]
-    if not data["official"]:
-        metadata["warning"] = f"Scored on {data['name']}, which is not the official Matbench file."
-        notes.append(metadata["warning"])
-    if members := len(folds[0].members):
-        notes.append(f"An ensemble: the mean of {members} models in each fold.")
-    if any(model.config["init_from"] for fold in folds for model in fold.models):
-        notes.append("Fine-tuned from earlier weights; see each fold's parameters.")
-    folder = parent / f"{BENCHMARK}_{settings.name}"
+def write_submission(
+    folds: list[Fold],
+    parent: Path,
+    settings: SubmissionSettings,
+    other_tasks: Sequence[list[Fold]] = (),
+) -> Path:
+    """Write one task's folds, and with them the folds of each of `other_tasks`."""
+    tasks: dict[str, list[Fold]] = {}
+    for own in (folds, *other_tasks):
+        if (reason := obstacle(own)) or own[0].task is None:
+            where = f" (on {own[0].metrics['data']['name']})" if other_tasks else ""
+            raise InputError(f"no submission: {reason}{where}")
+        dataset = own[0].task.dataset
+        require(dataset not in tasks, f"no submission: two of its runs are of {dataset}")
+        tasks[dataset] = own
+    notes = [
+        f"{dataset}: {note}" if other_tasks else note
+        for dataset, own in tasks.items()
+        for note in (*_warning(own), *_notes(own))
+    ]
+    source = f"Source: {settings.source_url}" if settings.source_url else ""
     requirements = [f"{name}=={version(name)}" for name in ("eform", "torch", "lightning")]
     info = {
         "authors": settings.authors,
         "algorithm": settings.name,
         "algorithm_long": DESCRIPTION,
         "bibtex_refs": "@software{eform, title={eform}, author={{The eform developers}}}",
-        "notes": " ".join(filter(None, notes)),
+        "notes": " ".join(filter(None, [settings.notes, *notes, source])),
         "requirements": {"python": [line.split("+")[0] for line in requirements]},
     }
+    folder = parent / f"{BENCHMARK}_{settings.name}"
     write_json(folder / "info.json", info)
-    write_text(folder / "reproduce.py", _script(folds))
+    write_text(folder / "reproduce.py", script(list(tasks.values())))
     with atomic_path(folder / "results.json.gz") as scratch:
-        scratch.write_bytes(gzip.compress(json.dumps(_results(folds, metadata)).encode()))
+        scratch.write_bytes(gzip.compress(json.dumps(_results(tasks)).encode()))
     return folder
 
 
-def _script(folds: list[Fold]) -> str:
-    members = [f"runs/submission_{index}" for index in range(len(folds[0].members))]
-    overrides = [
-        [f"run_dir={run_dir}"]
-        + [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in _recipe(one).items()]
-        for fold in folds
-        for run_dir, one in zip(members or ["runs/submission"], fold.models, strict=True)
-    ]
-    scoring = ["run_dir=runs/submission", f"members=[{','.join(members)}]"]
-    return _SCRIPT.format(folds=json.dumps(overrides, indent=4), scoring=json.dumps(scoring))
+def _warning(folds: list[Fold]) -> list[str]:
+    data = folds[0].metrics["data"]
+    warning = f"Scored on {data['name']}, which is not the official Matbench file."
+    return [] if data["official"] else [warning]
 
 
-def _recipe(fold: Fold) -> dict[str, Any]:
-    if fold.members:
-        return {f"member_{index}": _recipe(one) for index, one in enumerate(fold.members)}
-    return {
-        k: value for k, value in flatten(fold.config).items() if not k.startswith(_NOT_SETTINGS)
-    }
+def _notes(folds: list[Fold]) -> list[str]:
+    notes = []
+    if (members := sum(model.config.get("members", 1) for model in folds[0].models)) > 1:
+        notes.append(f"An ensemble: the mean of {members} models in each fold.")
+    if any(model.config["init_from"] for fold in folds for model in fold.models):
+        notes.append("Fine-tuned from earlier weights; see each fold's parameters.")
+    return notes
 
 
-def _results(folds: list[Fold], metadata: dict[str, Any]) -> dict[str, Any]:
-    results = {
-        f"fold_{fold.number}": {
-            "data": dict(sorted(zip(fold.rows.id, fold.rows.prediction.tolist(), strict=True))),
-            "parameters": _recipe(fold),
-            "scores": fold.scores,
-            "uncertainty": None,
-        }
-        for fold in folds
-    }
-    task = {
-        "@module": "matbench.task",
-        "@class": "MatbenchTask",
-        "benchmark_name": BENCHMARK,
-        "dataset_name": TASK,
-        "results": results,
-    }
+def _results(tasks: dict[str, list[Fold]]) -> dict[str, Any]:
+    data = {dataset: folds[0].metrics["data"] for dataset, folds in tasks.items()}
+    metadata = {"eform": __version__, "data": data if len(data) > 1 else next(iter(data.values()))}
+    if warnings := [warning for folds in tasks.values() for warning in _warning(folds)]:
+        metadata["warning"] = " ".join(warnings)
     content = {
         "@module": "matbench.bench",
         "@class": "MatbenchBenchmark",
         "version": "0.6",
-        "tasks": {TASK: task},
+        "tasks": {dataset: _task(dataset, folds) for dataset, folds in tasks.items()},
         "user_metadata": metadata,
         "benchmark_name": BENCHMARK,
         "datestamp": datetime.datetime.now(datetime.UTC).strftime("%Y.%m.%d %H:%M.%S"),
     }
     digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
     return {**content, "hash": digest}
+
+
+def _task(dataset: str, folds: list[Fold]) -> dict[str, Any]:
+    calibrated = all(fold.is_calibrated for fold in folds)
+    results = {
+        f"fold_{fold.number}": {
+            "data": dict(sorted(zip(fold.rows.id, fold.rows.prediction.tolist(), strict=True))),
+            "parameters": recipe(fold),
+            "scores": fold.scores,
+            "uncertainty": _uncertainty(fold) if calibrated else None,
+        }
+        for fold in folds
+    }
+    return {
+        "@module": "matbench.task",
+        "@class": "MatbenchTask",
+        "benchmark_name": BENCHMARK,
+        "dataset_name": dataset,
+        "results": results,
+    }
+
+
+def _uncertainty(fold: Fold) -> dict[str, dict[str, float]]:
+    """What matbench's own `record` makes of `std`."""
+    rows = fold.rows.sort_values("id")
+    return {
+        name: {
+            "ci_lower": value - INTERVAL_STDS * std,
+            "ci_upper": value + INTERVAL_STDS * std,
+            "std": std,
+        }
+        for name, value, std in zip(rows.id, rows.prediction, rows["std"], strict=True)
+    }

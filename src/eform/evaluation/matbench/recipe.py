@@ -1,0 +1,66 @@
+"""The settings behind a submission, and the script that trains and scores it again."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from eform.data.matbench import DEFAULT_TASK
+from eform.evaluation.matbench.scores import Fold
+from eform.training.folder import flatten
+
+# What describes the machine or the file, not the recipe.
+_NOT_SETTINGS = ("format", "run_dir", "data.")
+_SCRIPT = '''"""Reproduce this submission: it trains the five folds, then writes the results."""
+
+import subprocess
+import sys
+
+FOLDS = {folds}
+SCORING = {scoring}
+
+eform = [sys.executable, "-m", "eform"]
+for settings in FOLDS:
+    subprocess.run([*eform, "train", *settings], check=True)
+subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
+'''
+
+
+def recipe(fold: Fold) -> dict[str, Any]:
+    """The fold's settings by their dotted keys; an ensemble has one such table for each member."""
+    if fold.members:
+        return {f"member_{index}": recipe(one) for index, one in enumerate(fold.members)}
+    config = flatten(fold.config)
+    settings = {
+        key: value
+        for key, value in config.items()
+        if not key.startswith(_NOT_SETTINGS) and not key.endswith("_sha256")
+    }
+    if fold.task is None or fold.task.name == DEFAULT_TASK:
+        return settings
+    return {"data.task": fold.task.name, "data.pooling": config.get("data.pooling"), **settings}
+
+
+def script(tasks: Sequence[list[Fold]]) -> str:
+    """`tasks` holds each task's folds. The first task's run folder gets the submission."""
+    overrides, run_dirs = [], []
+    for number, folds in enumerate(tasks):
+        stem = f"runs/task_{number}" if number else "runs/submission"
+        run_dirs.append([f"{stem}_{index}" for index in range(len(folds[0].members))] or [stem])
+        overrides += [
+            [f"run_dir={run_dir}", *(_override(*setting) for setting in recipe(one).items())]
+            for fold in folds
+            for run_dir, one in zip(run_dirs[-1], fold.models, strict=True)
+        ]
+    members = run_dirs[0] if tasks[0][0].members else []
+    scoring = ["run_dir=runs/submission", f"members={_listed(members)}"]
+    if len(tasks) > 1:
+        scoring.append(f"merge={_listed([_listed(own) for own in run_dirs[1:]])}")
+    return _SCRIPT.format(folds=json.dumps(overrides, indent=4), scoring=json.dumps(scoring))
+
+
+def _override(key: str, value: Any) -> str:
+    return f"{key}={json.dumps(value, ensure_ascii=False)}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"[{','.join(names)}]"

@@ -1,0 +1,100 @@
+import gzip
+import hashlib
+import json
+from dataclasses import replace
+from importlib.metadata import distribution
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pymatgen.io.ase import AseAtomsAdaptor
+from support import SHARED, local_server, salt
+
+from eform import InputError
+from eform.data import json_stream, matbench
+from eform.data.matbench import TASKS
+
+PHONONS = SHARED / "data" / "matbench_phonons.json.gz"
+STRUCTURE = AseAtomsAdaptor.get_structure(salt()).as_dict()
+
+
+def published(package, file):
+    return json.loads(distribution(package).locate_file(f"{package}/{file}").read_bytes())
+
+
+def test_the_table_agrees_with_matbench_and_matminer():
+    tasks = published("matbench", "matbench_v0.1_dataset_metadata.json")
+    splits = published("matbench", "matbench_v0.1_validation.json")["splits"]
+    files = published("matminer", "datasets/dataset_metadata.json")
+    assert {task.dataset for task in TASKS.values()} == {
+        name
+        for name, task in tasks.items()
+        if (task["input_type"], task["task_type"]) == ("structure", "regression")
+    }
+    for task in TASKS.values():
+        theirs = tasks[task.dataset] | files[task.dataset]
+        ours = [task.column, task.unit, task.rows, task.sha256, task.urls[0]]
+        assert ours == [theirs[key] for key in ("target", "unit", "n_samples", "hash", "url")]
+        for fold in range(5):
+            assert task.test_ids(fold) == splits[task.dataset][f"fold_{fold}"]["test"]
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_each_task_is_fetched_once_and_read_with_its_own_ids(name, empty_cache, monkeypatch):
+    task = TASKS[name]
+    content = {"columns": ["structure", task.column], "data": [[STRUCTURE, 1.5], [STRUCTURE, 2]]}
+    file = gzip.compress(json.dumps(content).encode())
+    digest = hashlib.sha256(file).hexdigest()
+    with local_server(lambda request: (200, file)) as (url, requests):
+        urls = (f"{url}/{task.file_name}",)
+        monkeypatch.setitem(TASKS, name, replace(task, sha256=digest, urls=urls))
+        monkeypatch.setattr(matbench, "URLS", urls)
+        if name == matbench.DEFAULT_TASK:
+            monkeypatch.setattr(matbench, "SHA256", digest)
+        assert matbench.fetch(name) == matbench.fetch(name) == empty_cache / task.file_name
+    assert requests == [f"/matbench_{name}.json.gz"]
+    assert matbench.official_task(digest).name == name
+    rows = matbench.read_json(empty_cache / task.file_name, name)
+    assert [(row.id, row.label) for row in rows] == [(task.id(0), 1.5), (task.id(1), 2)]
+
+
+def test_an_unknown_task_is_told_the_others():
+    with pytest.raises(InputError, match=r"mp_gap.*not 'steels'"):
+        matbench.find_task("steels")
+
+
+@pytest.mark.skipif(not PHONONS.exists(), reason="needs the official phonon file")
+def test_the_official_phonon_file():
+    assert (
+        matbench.official_task(hashlib.sha256(PHONONS.read_bytes()).hexdigest()).name == "phonons"
+    )
+    rows = list(matbench.read_json(PHONONS, "phonons"))
+    assert (len(rows), rows[-1].id) == (1265, "mb-phonons-1265")
+
+
+@pytest.mark.parametrize("start", ["", '{"data": ', '{"x": "\\\\", "data": [[{"]]]\\"": '])
+def test_deep_nesting_is_refused_before_it_is_parsed(tmp_path, start):
+    (path := tmp_path / "deep.json").write_text(start + "[" * 200_000)
+    with pytest.raises(InputError, match="nested more than"):
+        list(matbench.read_json(path))
+
+
+def test_a_gzip_of_four_gibibytes_of_spaces_is_refused(tmp_path):
+    (path := tmp_path / "bomb.json.gz").write_bytes(gzip.compress(b" " * 2**22) * 2**10)
+    with pytest.raises(InputError, match="without a whole row"):
+        list(matbench.read_json(path))
+
+
+def test_rows_among_the_spaces_do_not_lift_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(json_stream, "FREE_BYTES", 2**20)
+    padded = gzip.compress(b"1," + b" " * 2**20)
+    (path := tmp_path / "bomb.json.gz").write_bytes(gzip.compress(b"[") + padded * 50)
+    with pytest.raises(InputError, match="unpacks to more than"):
+        list(json_stream.stream_items(path, "item"))
+
+
+@given(st.text('[]{}"\\a', max_size=12), st.integers(0, 5))
+def test_brackets_in_text_are_no_nesting_wherever_a_piece_ends(tmp_path_factory, text, shift):
+    items = [" " * shift, *[(text + "[") * 1000] * 70]
+    (path := tmp_path_factory.mktemp("json") / "text.json").write_text(json.dumps(items))
+    assert list(json_stream.stream_items(path, "item")) == items
