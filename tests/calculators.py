@@ -55,3 +55,13 @@ def fragile_eform():
 
     calculator.predictor.evaluate = fragile
     return calculator
+
+
+def downloading(folder):
+    """EMT, after fetching weights that are not there yet, as MACE does."""
+    if not (folder / "weights").exists():
+        with (folder / "downloads").open("a") as log:
+            log.write("one\n")
+        time.sleep(1.5)
+        (folder / "weights").touch()
+    return EMT()

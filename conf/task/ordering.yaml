@@ -4,7 +4,7 @@ defaults:
   - /corpus: matcalc
 
 task_name: ordering
-model: null            # for potential=eform: a model file or a run folder; null is the shipped one
+model: null            # for potential=eform: a name, a model file or a run folder; null is `matbench`
 device: cpu
 modes: [sp, hydro, full]  # [] computes nothing, and only writes the reports again
 out_dir: results/ordering

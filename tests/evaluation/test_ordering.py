@@ -1,19 +1,23 @@
+from dataclasses import replace
 from functools import partial
 from unittest.mock import Mock
 
 import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
-from calculators import Troubled, fragile_eform
-from support import read_csv
+from calculators import Troubled, downloading, fragile_eform
+from support import FIXTURES, read_csv
 
 from eform import Calculator, InputError
+from eform.cli.evaluate_ordering import _potential
 from eform.crystal.record import as_crystal
 from eform.data.corpus import Corpus, Polymorph
+from eform.data.corpus_sources import CorpusSettings, open_corpus
 from eform.evaluation.ordering.leaderboard import collect
 from eform.evaluation.ordering.outcomes import evaluate
 from eform.evaluation.ordering.runner import Potential, run_potential
 from eform.inference.relaxation import RelaxSettings
+from eform.model import named
 from eform.reports.ordering import write_report
 
 COPPER = [
@@ -127,3 +131,20 @@ def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
     assert standings.comparisons.difference.tolist() == pytest.approx([0] * 6)
     with pytest.raises(InputError, match="another corpus"):
         collect(corpus_with(), folders)
+
+
+def test_the_first_calculator_is_built_alone(tmp_path):
+    potential = Potential("downloading", partial(downloading, tmp_path), {})
+    run_potential(potential, corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=2)
+    assert (tmp_path / "downloads").read_text() == "one\n"
+
+
+def test_the_default_stays_matbench_and_a_corpus_keeps_its_caveat(tmp_path, monkeypatch):
+    monkeypatch.setattr(named, "DEFAULT", "universal")
+    config = {"name": "eform", "calculator": {"_target_": "eform.Calculator", "model": None}}
+    identity = _potential(config, None, tmp_path).identity
+    assert identity["model"] == named.file_hash(named.NAMED["matbench"].path)
+    corpus = open_corpus(CorpusSettings("file", str(FIXTURES / "format_1/copper.parquet")))
+    standings = collect(replace(corpus, caveat="GGA & r2SCAN"), [FIXTURES / "format_1/ordering"])
+    write_report(standings, tmp_path / "report.html")
+    assert "GGA &amp; r2SCAN" in (tmp_path / "report.html").read_text()

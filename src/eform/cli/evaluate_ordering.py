@@ -1,5 +1,6 @@
 """`eform evaluate task=ordering`."""
 
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,9 @@ from eform.errors import InputError
 
 if TYPE_CHECKING:
     from eform.evaluation.ordering.runner import Potential
+
+# Not the package's default: no teacher touched this one, so its unseen rows are truly unseen.
+DEFAULT_MODEL = "matbench"
 
 
 def rank_polymorphs(config: DictConfig) -> None:
@@ -65,6 +69,8 @@ def rank_polymorphs(config: DictConfig) -> None:
         columns += ["common_mean_spearman", "common_rows"]
     print(f"Polymorph ordering on {corpus.name}")
     print(standings.leaderboard[columns].to_string(index=False, float_format="%.4f"))
+    if corpus.caveat:
+        print(corpus.caveat, file=sys.stderr)
     print(f"Report: {out_dir / 'report.html'}")
 
 
@@ -76,7 +82,7 @@ def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Pot
     import pooch
 
     from eform.evaluation.ordering.runner import Potential, stored_identity
-    from eform.model.file import find_model, find_shipped, load_model
+    from eform.model.file import find_model, load_model
 
     name, calculator = str(config["name"]), config["calculator"]
     if not _is_eform(config):
@@ -87,8 +93,10 @@ def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Pot
     if isinstance(named, list):
         raise InputError("the ordering evaluation takes one model, not an ensemble")
     stored_hash = stored_identity(out_dir, name).get("model")
-    path = find_shipped(stored_hash) if named is None else find_model(named)
+    path = find_model(DEFAULT_MODEL if named is None else named, stored_hash)
+    loaded = load_model(path)
+    loaded.target.require_energy("the ordering evaluation")
     make = partial(instantiate, OmegaConf.create({**calculator, "model": path}))
     # The weights decide the results, wherever their file lies.
     identity = {**calculator, "model": pooch.file_hash(str(path))}
-    return Potential(name, make, identity, load_model(path).provenance.get("seen"))
+    return Potential(name, make, identity, loaded.provenance.get("seen"))

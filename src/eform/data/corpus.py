@@ -35,8 +35,11 @@ class Polymorph:
 
 @dataclass(frozen=True)
 class Corpus:
+    """`caveat` is what every report on it must say."""
+
     name: str
     polymorphs: Sequence[Polymorph]
+    caveat: str | None = None
 
     @property
     def fingerprint(self) -> str:

@@ -21,6 +21,7 @@ def write_report(standings: Standings, path: Path) -> None:
         path,
         "ordering.html",
         corpus=standings.corpus,
+        caveat=standings.caveat,
         seen_by=standings.seen_by,
         seen_rows=int(structures.seen.eq(True).sum()),
         all_rows=len(structures),

@@ -41,6 +41,7 @@ class Standings:
     elements: pd.DataFrame
     leaderboard: pd.DataFrame
     comparisons: pd.DataFrame
+    caveat: str | None = None
 
     def write(self, out_dir: Path) -> None:
         for name in ("rows", "elements", "leaderboard", "comparisons"):
@@ -94,7 +95,8 @@ def collect(corpus: Corpus, out_dirs: Sequence[Path], seen_by: str | None = None
         ]
     by_element = pd.concat(elements).set_index(["potential", "mode"]).reset_index()
     comparisons = pd.DataFrame(pairs, columns=PAIR_COLUMNS).dropna()
-    return Standings(corpus.name, known, rows, by_element, pd.DataFrame(lines), comparisons)
+    tables = (rows, by_element, pd.DataFrame(lines), comparisons)
+    return Standings(corpus.name, known, *tables, corpus.caveat)
 
 
 def _read(corpus: Corpus, out_dirs: Sequence[Path]) -> tuple[dict[str, Any], pd.DataFrame]:

@@ -34,10 +34,15 @@ def run_jobs(
     queue = deque(_groups(jobs, batch_rows if settings.optimizer == "BFGS" else 1))
     deaths: Counter[int] = Counter()
     pool: list[_Worker] = []
+    any_loaded = False
     try:
         while groups := len(queue) + sum(bool(worker.group) for worker in pool):
             while len(pool) < min(workers, groups):
                 pool.append(_Worker(make_calculator, settings))
+            # A calculator may download its weights, so the first is built alone.
+            any_loaded = any_loaded or pool[0].loaded
+            for worker in pool if any_loaded else pool[:1]:
+                worker.load()
             ready = wait([worker.pipe for worker in pool], timeout=min(timeout, 1.0))
             for worker in list(pool):
                 ended, late = None, False
@@ -77,15 +82,23 @@ class _Worker:
         self.process = context.Process(target=_serve, args=(far_end, make_calculator, settings))
         self.process.start()
         far_end.close()
-        self.loaded = False
+        self.may_load = self.loaded = False
         self.group: list[int] = []  # the jobs that have not ended
         self.alone = False
         self.started = 0.0
 
+    def load(self) -> None:
+        if not self.may_load:
+            self.may_load = True
+            self._send("load")
+
     def assign(self, jobs: dict[int, Job]) -> None:
         self.group, self.alone, self.started = list(jobs), len(jobs) == 1, time.monotonic()
+        self._send(jobs)
+
+    def _send(self, message: object) -> None:
         try:
-            self.pipe.send(jobs)
+            self.pipe.send(message)
         except OSError:
             self.process.kill()  # the next `receive` reports the death
 
@@ -121,14 +134,15 @@ def _serve(
 ) -> None:
     torch.set_num_threads(1)
     try:
-        calculator = make_calculator()
-    except Exception as error:
-        pipe.send(failure(one_line(error)))
-        return
-    pipe.send({"status": "loaded"})
-    try:
+        pipe.recv()
+        try:
+            calculator = make_calculator()
+        except Exception as error:
+            pipe.send(failure(one_line(error)))
+            return
+        pipe.send({"status": "loaded"})
         while True:
             for ended in evaluate(pipe.recv(), calculator, settings):
                 pipe.send(ended)
-    except (EOFError, BrokenPipeError, KeyboardInterrupt):
+    except (EOFError, ConnectionError, KeyboardInterrupt):
         return  # the run has ended
