@@ -17,6 +17,6 @@ hydra:
       console:
         stream: ext://sys.stderr
       file:
-        filename: /dev/null
+        delay: true  # it is never written to, and so never opened
     root:
       handlers: [console]

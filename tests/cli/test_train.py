@@ -1,14 +1,16 @@
 import json
+import logging
 import os
 import signal
 import subprocess
 
 import psutil
 import pytest
+import torch
 import yaml
 from support import ROOT, eform_command, read_csv, run_eform, toy_rows, wait_until, write_parquet
 
-from eform.cli.main import COMMANDS
+from eform.cli.main import COMMANDS, run
 
 
 @pytest.fixture
@@ -113,7 +115,67 @@ def test_a_preempted_submitit_job_resumes(train, tmp_path):
         (job,) = tmp_path.glob("a/.hydra/.submitit/*/*_submitted.pkl")
         (task,) = psutil.Process(int(job.parent.name)).children()
         assert task.environ()["CUDA_VISIBLE_DEVICES"] == "0"
+        # SLURM's order. Training must go on between the two.
+        task.send_signal(signal.SIGTERM)
+        history = tmp_path / "a/fold_0/history.csv"
+        logged = len(read_csv(history)) if history.exists() else 0
+        wait_until(lambda: history.exists() and len(read_csv(history)) > logged + 2, process)
         task.send_signal(signal.SIGUSR2)
         assert process.wait(300) == 0
     assert "Resuming" in "".join(log.read_text() for log in job.parent.glob("*_log.*"))
     assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "300"
+
+
+def test_each_trial_of_a_sweep_has_two_ranks_with_its_threads(train, tmp_path, monkeypatch):
+    threads = 2 if os.cpu_count() < 4 else 1  # not the share that Lightning would give
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    sweep = [*train[1:], "sweep=optuna", "hydra.sweeper.n_trials=2", f"trainer.threads={threads}"]
+    sweep += ["schedule.unit=epochs", "schedule.length=1", "trainer.accelerator=cpu"]
+    before = torch.get_num_threads()
+    try:
+        assert run("train", [*sweep, "trainer.devices=2"]) == 0
+    finally:
+        torch.set_num_threads(before)
+    trials = [json.loads(p.read_text()) for p in tmp_path.glob("runs/sweep/*/*/metrics.json")]
+    done = [(trial["training"]["steps"], trial["training"]["threads"]) for trial in trials]
+    assert done == [(5, threads)] * 2  # nine batches, two in a step
+    assert "LOCAL_RANK" not in os.environ
+    with pytest.raises(SystemExit, match="needs launcher=slurm"):
+        run("train", [*sweep, "trainer.num_nodes=2"])
+
+
+def test_the_local_launcher_runs_two_ranks_beside_a_refused_job(train, tmp_path, capsys):
+    train += ["schedule.unit=epochs", "schedule.length=1", "trainer.accelerator=cpu", "run_dir=a"]
+    with pytest.raises(SystemExit, match=r"^error: fold must be 0 to 4, or all, not 7$"):
+        run("train", [*train[1:], "launcher=local", "trainer.devices=2", "fold=0,7"])
+    assert "Traceback" not in capsys.readouterr().err
+    assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "5"
+    assert len(read_csv(tmp_path / "a/fold_0/predictions.csv")) == 20
+
+
+def test_a_terminated_run_has_said_its_expected_time_and_does_not_claim_success(
+    train, monkeypatch, capsys
+):
+    from eform.training.monitor import Monitor
+
+    after_step = Monitor.on_train_batch_end
+
+    def terminate_late(self, trainer, *arguments):
+        after_step(self, trainer, *arguments)
+        if trainer.global_step == 12:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Monitor, "on_train_batch_end", terminate_late)
+    with pytest.raises(SystemExit) as caught:
+        run("train", train[1:])
+    assert caught.value.code == 143
+    assert capsys.readouterr().err.count("fold_0: expected time about") == 1
+
+
+def test_hydra_opens_no_log_file(train, monkeypatch):
+    opened = []
+    monkeypatch.setattr(logging.FileHandler, "_open", lambda self: opened.append(self.baseFilename))
+    with pytest.raises(SystemExit, match="fold must be"):
+        run("train", [*train[1:], "fold=7"])
+    assert not opened

@@ -1,6 +1,7 @@
 """Running a Hydra program, with one-line errors for what a user can mend."""
 
 import os
+import platform
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -26,12 +27,17 @@ def run_hydra(name: str, task: Callable[[DictConfig], Any], arguments: list[str]
     command = sys.argv
     sys.argv = [command[0], *arguments]
 
+    process = (platform.node(), os.getpid())
+
     def with_real_command(config: DictConfig) -> Any:
         # DDP starts its other ranks from `sys.argv`, which must still hold the subcommand.
         sys.argv = command
         try:
             return task(config)
         except (InputError, OSError, OmegaConfBaseException) as error:
+            if (platform.node(), os.getpid()) != process:
+                # A launcher's job that exits leaves no result; an exception is carried home.
+                raise InputError(_explain(error)) from None
             # Hydra would add lines of its own to an exception.
             sys.exit(f"error: {_explain(error)}")
 

@@ -1,22 +1,19 @@
 """`eform train`."""
 
-import hashlib
 import math
-import os
+import signal
+import sys
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
+from eform.cli.wandb_run import tracking
 from eform.errors import DivergedError, InputError
 
 if TYPE_CHECKING:
-    from lightning.pytorch.loggers import Logger
-
-    from eform.training.folder import RunFolder
     from eform.training.settings import RunSettings
 
 EARLIER_CPU_BATCH = 1024
@@ -37,28 +34,43 @@ def train(config: DictConfig) -> float | None:
     if searching and (settings.test or settings.refit or not settings.validation_rows):
         raise InputError("a sweep chooses by validation rows: it needs test=false and refit=false")
 
+    _check_ranks(settings, searching)
+
+    from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+    from eform.training.ranks import other_ranks
     from eform.training.run import train_fold
 
-    with_wandb = config.logger.name == "wandb"
+    settings = _with_stored_batch(settings)
     try:
-        metrics = train_fold(
-            _with_stored_batch(settings),
-            partial(_wandb_logger, config.logger) if with_wandb else None,
-        )
+        with tracking(config.logger) as make_logger, other_ranks(settings):
+            metrics = train_fold(settings, make_logger)
     except DivergedError:
         if not searching:
             raise
         return math.inf  # a bad trial does not end the sweep
-    finally:
-        if with_wandb:
-            import wandb
-
-            wandb.finish()  # or the next fold would join this run
+    except SIGTERMException:
+        sys.exit(128 + signal.SIGTERM)  # Lightning's own status would say that all went well
     if metrics is None:
         return None
     print(_summary(metrics))
     mae: float | None = (metrics["validation"] or {}).get("mae")
     return mae
+
+
+def _check_ranks(settings: "RunSettings", searching: bool) -> None:
+    """Ranks that we do not start run the whole command, and each would draw trials of its own."""
+    from eform.training.trainer import started_by_others, under_submitit
+
+    trainer = settings.trainer
+    apart = trainer.num_nodes > 1 or (trainer.devices > 1 and started_by_others())
+    if searching and apart and not under_submitit():
+        raise InputError(
+            "a sweep on several nodes, or under srun or torchrun, needs launcher=slurm: "
+            "otherwise each process would try other settings"
+        )
+    if trainer.num_nodes > 1 and under_submitit() and not started_by_others():
+        raise InputError("launcher=local has one node: use launcher=slurm, or trainer.num_nodes=1")
 
 
 def _with_stored_batch(settings: "RunSettings") -> "RunSettings":
@@ -79,34 +91,16 @@ def _with_stored_batch(settings: "RunSettings") -> "RunSettings":
 
 
 def _summary(metrics: dict[str, Any]) -> str:
+    from eform.model.target import FORMATION_ENERGY, Target
+
+    target = Target(**metrics["target"]) if metrics.get("target") else FORMATION_ENERGY
     parts = [f"fold {metrics['fold']} of {metrics['data']['name']}"]
     for name in ("validation", "test"):
         if scores := metrics[name]:
             if scores["mae"] is not None:
-                parts.append(f"{name} MAE {1000 * scores['mae']:.2f} meV/atom")
+                parts.append(f"{name} MAE {target.show(scores['mae'])}")
+            if scores.get("force_mae") is not None:
+                parts.append(f"{name} force MAE {scores['force_mae']:.3f} eV/Å")
             if scores["unsupported"]:
                 parts.append(f"{len(scores['unsupported'])} {name} rows unsupported")
     return ", ".join(parts)
-
-
-def _wandb_logger(config: DictConfig, folder: "RunFolder") -> "Logger":
-    import wandb
-    from lightning.pytorch.loggers import WandbLogger
-
-    # A resumed fold joins its own run; a sweep's agent brings the id.
-    identity = f"{folder.path.resolve()}{folder.config.read_text(encoding='utf-8')}"
-    run_id = os.environ.get("WANDB_RUN_ID") or hashlib.sha256(identity.encode()).hexdigest()[:16]
-    logger = WandbLogger(
-        name=f"{folder.path.parent.name}/{folder.path.name}",
-        save_dir=folder.path,
-        id=run_id,
-        group=folder.path.parent.name,
-        project=config.project,
-        entity=config.entity,
-        offline=config.offline,
-    )
-    try:
-        _ = logger.experiment
-    except wandb.errors.Error as error:
-        raise InputError(f"W&B could not start ({error}); try logger.offline=true") from error
-    return logger

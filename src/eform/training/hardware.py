@@ -5,8 +5,11 @@ import os
 import platform
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
+from torch.utils._triton import has_triton
 
 from eform.errors import InputError
 from eform.training.settings import TrainerSettings
@@ -34,10 +37,29 @@ def use_bf16(settings: TrainerSettings, accelerator: str) -> bool:
 
 
 def use_compiler(settings: TrainerSettings) -> bool:
-    if settings.compile and not shutil.which(os.environ.get("CXX", "g++")):
-        warnings.warn("torch.compile needs g++ (or CXX); training is slower without", stacklevel=2)
+    """Whether the torch engine may call `torch.compile`; the native engine has no use for it."""
+    if not settings.compile:
         return False
-    return settings.compile
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        missing = "g++ (or CXX)"
+    elif choose_accelerator(settings) == "cuda" and not has_triton():
+        missing = "Triton, and a GPU that it supports"
+    else:
+        return True
+    if settings.engine != "native":
+        warnings.warn(f"torch.compile needs {missing}; training is slower without", stacklevel=2)
+    return False
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """For scoring: TF32 keeps 10 bits of each factor, and a score must not depend on it."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:
@@ -46,8 +68,11 @@ def tune_process(settings: TrainerSettings, accelerator: str) -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if settings.threads:
         torch.set_num_threads(settings.threads)
+        if settings.devices * settings.num_nodes > 1:
+            # Without this variable, Lightning shares the cores out again as DDP starts.
+            os.environ["OMP_NUM_THREADS"] = str(settings.threads)
     if accelerator == "cuda":
-        torch.set_float32_matmul_precision("high")
+        torch.set_float32_matmul_precision("highest" if settings.precision == "fp32" else "high")
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each step gives its buffers back to the kernel, and faults them in again.
         libc = ctypes.CDLL(None)

@@ -1,7 +1,9 @@
 """What happens between steps: the clock, validation, logs, the progress bar and checkpoints."""
 
+import logging
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +13,61 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from tqdm import tqdm
 
 from eform.errors import DivergedError
+from eform.model.target import FORMATION_ENERGY
 from eform.storage import atomic_path, write_csv
+from eform.training import hardware
 from eform.training.folder import RunFolder
 
+log = logging.getLogger(__name__)
 LOG_POINTS = 100
+UNTIMED_STEPS = 3  # the first steps compile, and fill caches
+FORECAST_SECONDS, FORECAST_SHARE = 20.0, 0.25  # the pace is taken over whichever ends first
 BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
 
 class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        with atomic_path(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
+        # Given a path, torch would hide a full disk behind an error of its own.
+        with atomic_path(Path(path)) as scratch, scratch.open("wb") as file:
+            torch.save(checkpoint, file)
+
+
+class Forecast:
+    """The whole run's time, from the pace of this attempt's first steps."""
+
+    def __init__(self) -> None:
+        self._steps, self._given = 0, False
+        self._start = (0.0, 0.0)
+
+    def after_step(self, progress: float, seconds: float) -> str | None:
+        """The line to print: once, when the pace is known."""
+        self._steps += 1
+        if self._steps <= UNTIMED_STEPS:
+            self._start = (progress, seconds)
+        done, took = progress - self._start[0], seconds - self._start[1]
+        if self._given or done <= 0 or (took < FORECAST_SECONDS and done < FORECAST_SHARE):
+            return None
+        self._given = True
+        left = (1 - progress) * took / done
+        return f"expected time about {_duration(seconds + left)}, with {_duration(left)} to go"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
 class Monitor(Callback):
-    """`validate` gives the validation MAE. The history is checkpointed, so no row repeats."""
+    """`validate` gives the validation MAE, or errors by name with `val_mae` among them.
 
-    def __init__(self, folder: RunFolder, validate: Callable[[], float] | None) -> None:
+    The history is checkpointed, so no row repeats.
+    """
+
+    def __init__(
+        self, folder: RunFolder, validate: Callable[[], float | Mapping[str, float]] | None
+    ) -> None:
         self.folder, self.validate = folder, validate
         self.history: list[dict[str, float]] = []
         self._errors: dict[str, list[torch.Tensor]] = defaultdict(list)
@@ -39,7 +79,8 @@ class Monitor(Callback):
         self.history, self._errors = state_dict["history"], defaultdict(list, state_dict["errors"])
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._saved_at = module.seconds_before
+        self._saved_at, self._forecast = module.seconds_before, Forecast()
+        self._target = getattr(module, "target", FORMATION_ENERGY)
         self._bar = tqdm(
             desc=self.folder.path.name,
             total=1.0,
@@ -59,6 +100,9 @@ class Monitor(Callback):
             (schedule.progress(trainer.global_step), schedule.seconds)
         )
         self._bar.update(module.progress - self._bar.n)
+        if trainer.is_global_zero and (line := self._forecast.after_step(module.progress, seconds)):
+            self._bar.clear()
+            log.info("%s: %s", self.folder.path.name, line)
         for name, error in outputs["errors"].items():
             self._errors[name].append(error)
 
@@ -78,17 +122,22 @@ class Monitor(Callback):
 
     def _log(self, trainer: Trainer, row: dict[str, float], validate: bool) -> None:
         for name, errors in self._errors.items():
-            mean = torch.stack([error.to(errors[-1].device) for error in errors]).mean()
-            if not mean.isfinite():
-                raise DivergedError(f"training diverged by step {row['steps']}: lower optimizer.lr")
-            row[name] = mean.item()
+            row[name] = torch.stack([one.to(errors[-1].device) for one in errors]).mean().item()
         self._errors.clear()
+        # All ranks stop together, or the others would wait for the one that stopped.
+        if not trainer.strategy.reduce_boolean_decision(all(map(math.isfinite, row.values()))):
+            raise DivergedError(f"training diverged by step {row['steps']}: lower optimizer.lr")
         if not trainer.is_global_zero:
             return
         if validate and self.validate:
-            row["val_mae"] = self.validate()
-            self._bar.set_postfix_str(f"validation MAE {1000 * row['val_mae']:.1f} meV/atom")
+            with hardware.full_precision():
+                scores = self.validate()
+            row |= scores if isinstance(scores, Mapping) else {"val_mae": scores}
+            if "val_mae" in row:
+                self._bar.set_postfix_str(f"validation MAE {self._target.show(row['val_mae'])}")
         self.history.append(row)
-        write_csv(self.folder.history, list({**row, "val_mae": None}), self.history)
+        names = dict.fromkeys([*(name for one in self.history for name in one), "val_mae"])
+        columns = sorted(names, key=lambda name: name.startswith("val_"))
+        write_csv(self.folder.history, columns, self.history)
         for logger in trainer.loggers:
             logger.log_metrics(row, step=trainer.global_step)
