@@ -52,7 +52,7 @@ def parse_cif(body: str) -> Atoms:
     _check_volume(block, cell)
     sites = read_sites(block, cell)
     text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
-    possible = {symbol for code in sites.codes for symbol in candidates(code)}
+    possible = {symbol for code in set(sites.codes) for symbol in candidates(code)}
     stated = formula.readings(text[0], possible) if text else []
     for numbers in element_readings(sites, {symbol for counts in stated for symbol in counts}):
         readings = [_read(name, numbers, sites, cell, ops) for name, ops in symmetries.items()]
@@ -68,10 +68,10 @@ def parse_cif(body: str) -> Atoms:
         )
     chosen = _choose(fitting, stated, number_at(block, "_cell_formula_units_Z"))
     _check_cell(chosen)
-    if stated:
-        _check_units(block, chosen, sites, numbers, stated)
-    else:
+    if not stated:
         _check_labels(chosen, sites)
+    elif chosen.adds_atoms:
+        _check_units(block, chosen, sites, numbers, stated)
     if not stated or "H" not in chosen.counts:
         check_hydrogen(block, sites, "H" in chosen.counts)
     if len(split := chosen.orbits.split):
@@ -147,9 +147,7 @@ def _check_units(
 ) -> None:
     """Z is often that of another cell or formula, so a whole multiple alone proves nothing."""
     units, found = number_at(block, "_cell_formula_units_Z"), _units(reading, stated) or 1
-    if not (reading.adds_atoms and units > 0) or any(
-        isclose(found, z, rel_tol=0.01) for z in (units, 1)
-    ):
+    if not units > 0 or any(isclose(found, z, rel_tol=0.01) for z in (units, 1)):
         return
     ratio = max(found / units, units / found)
     cell = reading.atoms.cell

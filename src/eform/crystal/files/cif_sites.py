@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from math import isnan
 
 import gemmi
 import numpy as np
@@ -38,20 +39,21 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         raise InputError(
             f"it lists {len(table):,} sites with coordinates; 1 to {MAX_ATOMS:,} are allowed"
         )
-    # Old ICSD files write zero as a lone point.
-    places = np.array([[0 if x == "." else number(x) for x in table.column(i)] for i in range(3)]).T
+    places = np.array([_coordinates(list(table.column(index))) for index in range(3)]).T
     labels, kinds, shares, flags = (
-        [gemmi.cif.as_string(value).strip() for value in table.column(index)]
+        list(map(gemmi.cif.as_string, table.column(index)))
         if table.has_column(index)
         else [""] * len(table)
         for index in range(3, 7)
     )
     names = [label or kind for label, kind in zip(labels, kinds, strict=True)]
     codes = [kind or label for label, kind in zip(labels, kinds, strict=True)]
-    for name, code, kind in zip(names, codes, kinds, strict=True):
-        if _is_mixed(code, bool(kind)):
+    for code in dict.fromkeys(codes):
+        if _is_mixed(code, is_type=bool(kinds[0])):
+            name = names[codes.index(code)]
             raise InputError(f"site {name} is disordered ({code}): give an ordered structure")
-    occupancy = np.array([number(share or "1") for share in shares])
+    share_of = {share: number(share or "1") for share in set(shares)}
+    occupancy = np.array([share_of[share] for share in shares])
     present = occupancy != 0
     for index in (index for index, flag in enumerate(flags) if flag.lower() == "dum"):
         if present[index] and kinds[index] and candidates(kinds[index]):
@@ -64,10 +66,16 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         mix = ", ".join(f"{(*candidates(codes[i]), codes[i])[0]} {occupancy[i]:g}" for i in site)
         name = "/".join(dict.fromkeys(names[i] for i in site))
         raise InputError(f"site {name} is disordered ({mix}): give an ordered structure")
-    if not len(kept := np.flatnonzero(present)):
+    if not (kept := np.flatnonzero(present).tolist()):
         raise InputError("none of its sites holds an atom")
     fractional = places[kept] if system == "fract" else _fractional(block, places[kept], cell)
     return Sites([names[i] for i in kept], [codes[i] for i in kept], fractional)
+
+
+def _coordinates(texts: list[str]) -> list[float]:
+    plain = list(map(gemmi.cif.as_number, texts))
+    # Old ICSD files write zero as a lone point.
+    return [0 if x == "." else number(x) for x in texts] if isnan(sum(plain)) else plain
 
 
 def _fractional(block: Block, cartesian: np.ndarray, cell: np.ndarray) -> np.ndarray:
@@ -112,16 +120,16 @@ def candidates(code: str) -> tuple[str, ...]:
 
 
 def _letters(code: str) -> str:
-    return re.split("[^A-Za-z]", code, maxsplit=1)[0]
+    return re.split("[^A-Za-z]", code.strip(), maxsplit=1)[0]
 
 
 def element_readings(sites: Sites, stated: Collection[str]) -> list[np.ndarray]:
     """Atomic numbers of the sites. `stated` are the formula's elements, and may allow two ways."""
     chosen = {code: _elements(code, stated) for code in dict.fromkeys(sites.codes)}
-    longer = [chosen[code][0] for code in sites.codes]
-    by_case = [chosen[code][-1 if code[:2].isupper() else 0] for code in sites.codes]
+    longer = {code: symbols[0] for code, symbols in chosen.items()}
+    by_case = {code: symbols[-1 if code[:2].isupper() else 0] for code, symbols in chosen.items()}
     ways = [longer] if longer == by_case else [longer, by_case]
-    return [np.array([atomic_numbers[symbol] for symbol in way]) for way in ways]
+    return [np.array([atomic_numbers[way[code]] for code in sites.codes]) for way in ways]
 
 
 def _elements(code: str, stated: Collection[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from itertools import combinations
+from math import cos, radians, sqrt
 
 import gemmi
 import numpy as np
@@ -61,10 +62,15 @@ def cell_and_symmetry(block: Block) -> tuple[np.ndarray, Readings]:
 
 
 def _cell(parameters: np.ndarray) -> np.ndarray:
-    cosines = np.cos(np.radians(parameters[3:]))
-    if not (parameters.min() > 0 and 1 - cosines @ cosines + 2 * cosines.prod() >= 1e-10):
+    """With a along x and b in the xy plane, as ASE has it; its function is a sixth of a read."""
+    a, b, c, *angles = parameters.tolist()
+    alpha, beta, gamma = (0.0 if angle == 90 else cos(radians(angle)) for angle in angles)
+    squared_volume = 1 - alpha**2 - beta**2 - gamma**2 + 2 * alpha * beta * gamma
+    if min(a, b, c, *angles) <= 0 or squared_volume < 1e-10:
         raise InputError("the cell is degenerate: its lengths and angles enclose no volume")
-    return np.asarray(cellpar_to_cell(parameters))
+    sine = sqrt(1 - gamma**2)
+    third = [c * beta, c * (alpha - beta * gamma) / sine, c * sqrt(squared_volume) / sine]
+    return np.array([[a, 0, 0], [b * gamma, b * sine, 0], third])
 
 
 def _is_fixed(parameters: np.ndarray, missing: np.ndarray, operations: np.ndarray) -> bool:
@@ -130,7 +136,7 @@ def both_origins(block: Block, parameters: np.ndarray) -> list[np.ndarray]:
 
 def _groups(block: Block, parameters: np.ndarray) -> list[gemmi.SpaceGroup]:
     names = values(block, *_NAME, *_NUMBER, *_RARE_NAME)
-    if not names:
+    if not names or names[0] == "P 1":
         return []
     name = _plain_name(names[0])
     spellings = _spellings(name)

@@ -20,6 +20,7 @@ _NEEDED = re.compile(
     re.I,
 )
 _TERM = r"[-+xyz\d/.]+"
+_SPACED_IDENTITY = re.compile(r", +\+?[yY], +\+?[zZ][ \t]*$", re.M)
 _SPACED_OPERATION = re.compile(
     rf"^([ \t]*(?:\d+[ \t]+)?)({_TERM}, +{_TERM}, +{_TERM})[ \t]*$", re.M | re.I
 )
@@ -32,7 +33,7 @@ def split_cif(text: str) -> Iterator[str]:
     ends = [*(header.start() for header in headers[1:]), len(text)]
     for start, end in zip(starts, ends, strict=True):
         body = text[start:end]
-        if _STRUCTURAL.search(_TEXT_FIELD.sub("", body)):
+        if _STRUCTURAL.search(_TEXT_FIELD.sub("", body) if "\n;" in body else body):
             yield body
 
 
@@ -42,8 +43,9 @@ def read_block(body: str) -> Block:
         body = body.translate(str.maketrans("−–‘’“”", "--''\"\""))
         body = body.encode("ascii", "replace").decode()
     # Newer dictionaries write `_cell.length_a`.
-    body = re.sub(r"(?m)^([ \t]*_\w+)\.", r"\1_", body)
-    body = _SPACED_OPERATION.sub(r"\1'\2'", body)
+    body = re.sub(r"(\n[ \t]*_\w++)\.", r"\1_", "\n" + body)
+    if _SPACED_IDENTITY.search(body):
+        body = _SPACED_OPERATION.sub(r"\1'\2'", body)
     try:
         return gemmi.cif.read_string(f"data_block\n{body}\n").sole_block()
     except (ValueError, RuntimeError):

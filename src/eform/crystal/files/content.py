@@ -66,7 +66,7 @@ def _read(name: str, open_file: Callable[[], IO[bytes]], opening: int | None = N
     try:
         with open_file() as packed:
             file = gzip.GzipFile(fileobj=packed) if name.lower().endswith(".gz") else packed
-            while len(content) <= MAX_FILE_BYTES and (piece := file.read(opening or 2**20)):
+            while len(content) <= MAX_FILE_BYTES and (piece := file.read(opening or 2**16)):
                 content += piece
                 if opening:
                     break

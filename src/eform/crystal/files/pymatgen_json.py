@@ -21,7 +21,7 @@ def structure_dicts(record: Any) -> Iterator[dict[str, Any]]:
             yield from structure_dicts(value)
 
 
-def parse_structure(structure: dict[str, Any]) -> Atoms:
+def atoms_from_dict(structure: dict[str, Any]) -> Atoms:
     if "lattice" not in structure:
         raise InputError("the structure has no cell")
     atoms = crystal_from_dict(structure).to_atoms()

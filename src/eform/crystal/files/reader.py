@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
@@ -14,10 +14,19 @@ from eform.crystal.checks import check_periodic
 from eform.crystal.files import formats
 from eform.crystal.files.content import as_text, open_archive, read_bytes, read_member, read_opening
 from eform.crystal.files.formats import SUFFIXES, format_of
+from eform.crystal.files.pymatgen_json import atoms_from_dict, structure_dicts
 from eform.crystal.record import as_crystal
 from eform.errors import InputError, one_line, printable
 
-__all__ = ["SUFFIXES", "Entry", "format_of", "read_file", "read_one", "read_paths"]
+__all__ = [
+    "SUFFIXES",
+    "Entry",
+    "atoms_from_dict",
+    "format_of",
+    "read_file",
+    "read_one",
+    "read_paths",
+]
 Parser = Callable[[], Atoms]
 
 
@@ -28,6 +37,7 @@ class Entry:
     source: str
     atoms: Atoms | None = None
     error: str = ""
+    path: Path | None = field(default=None, compare=False)  # the file, or archive, that holds it
 
 
 def read_paths(paths: Iterable[Path], every_step: bool = False) -> Iterator[Entry]:
@@ -50,6 +60,10 @@ def read_paths(paths: Iterable[Path], every_step: bool = False) -> Iterator[Entr
 
 def read_file(path: Path, every_step: bool = False) -> Iterator[Entry]:
     """Of a DFT run's output, the last ionic step, unless `every_step`. Results stay in `calc`."""
+    return (replace(entry, path=path) for entry in _file_entries(path, every_step))
+
+
+def _file_entries(path: Path, every_step: bool) -> Iterator[Entry]:
     if format_of(path.name) == "zip":
         return _archive_entries(path, every_step)
     kind = format_of(path.name) or formats.format_by_opening(read_opening(path))
@@ -186,9 +200,7 @@ def _parsers(name: str, kind: str, content: bytes, every_step: bool) -> Iterator
 
         yield partial(parse_espresso_input, as_text(content))
     elif kind == "json" and not _is_ase_database(record := json.loads(as_text(content))):
-        from eform.crystal.files.pymatgen_json import parse_structure, structure_dicts
-
-        yield from (partial(parse_structure, found) for found in structure_dicts(record))
+        yield from (partial(atoms_from_dict, found) for found in structure_dicts(record))
     else:
         from eform.crystal.files.calculations import read_ase_file, read_output
 
