@@ -1,6 +1,5 @@
 """A prediction as the `results` of an ASE calculator."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -20,12 +19,12 @@ class Results(dict[str, Any]):
     `get_properties` and in `SinglePointCalculator(atoms, **results)`.
     """
 
-    std = math.nan
+    prediction: Prediction
 
     def __missing__(self, name: str) -> float:
         if name not in self:
             raise KeyError(name)
-        return self.std if name == "std" else self.std * len(self["energies"])
+        return self.prediction.std * (1 if name == "std" else len(self["energies"]))
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__("energies" if name in ERROR_BARS else name)
@@ -42,5 +41,5 @@ def ase_results(prediction: Prediction, crystal: Crystal) -> Results:
     )
     if prediction.virial is not None and (volume := cell_volume(crystal.cell)):
         results["stress"] = prediction.virial.take(VOIGT) / volume
-    results.std = prediction.std
+    results.prediction = prediction
     return results

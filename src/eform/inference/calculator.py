@@ -165,5 +165,5 @@ def crystal_results(
             crystal = next(remaining)
             own = slice(start, start := start + len(crystal))
             mean, no_features = float(energies[own].mean()), energies[:0]
-            one = Prediction(mean, float("nan"), energies[own], forces[own], virial, no_features)
+            one = Prediction(mean, energies[own], forces[own], virial, no_features)
             yield ase_results(one, crystal)

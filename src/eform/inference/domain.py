@@ -59,11 +59,11 @@ def doubts(crystal: Crystal, calibration: Mapping[str, np.ndarray], bulk_only: b
     """Why a prediction for this crystal should not be trusted, if there is a reason."""
     if has_vacuum(crystal):
         return [NOT_BULK] if bulk_only else []
-    if "atomic_volumes" not in calibration:
+    if "volumes" not in calibration:
         return []
-    ratio = cell_volume(crystal.cell) / calibration["atomic_volumes"][crystal.numbers].sum()
-    lowest, highest = calibration["volume_ratios"].tolist()
-    return [TOO_DENSE] if ratio < lowest else [TOO_OPEN] if ratio > highest else []
+    least, most = calibration["volumes"].take(crystal.numbers, axis=1).sum(axis=1).tolist()
+    volume = cell_volume(crystal.cell)
+    return [TOO_DENSE] if volume < least else [TOO_OPEN] if volume > most else []
 
 
 def changed_beyond_recognition(start: Crystal, end: Crystal) -> str | None:

@@ -1,14 +1,16 @@
 """A model's networks, each in its engine, and the one prediction that they make together."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eform.crystal.record import Crystal
 from eform.errors import InputError
-from eform.inference.uncertainty import ErrorModel
+from eform.inference.error_model import ErrorModel
 from eform.model.engine import Engine
 from eform.model.ensemble import parts_of
 from eform.model.file import Model
@@ -16,18 +18,24 @@ from eform.model.native.choice import choose_engine
 from eform.model.target import Target
 
 
-class Prediction(NamedTuple):
+@dataclass
+class Prediction:
     """`value` and `std` are in the target's unit; `std` is NaN for a model with no calibration.
 
     The rest is as in an engine's `Evaluation`. An ensemble's `features` are its members', joined.
     """
 
     value: float
-    std: float
     energies: np.ndarray
     forces: np.ndarray | None
     virial: np.ndarray | None
     features: np.ndarray
+    find_std: Callable[[], float] | None = field(default=None, repr=False)
+
+    @cached_property
+    def std(self) -> float:
+        """Found when it is read: the steps of a relaxation or of dynamics need none."""
+        return self.find_std() if self.find_std else math.nan
 
 
 class Member(NamedTuple):
@@ -42,9 +50,11 @@ class Member(NamedTuple):
                 outcomes.append(one)
                 continue
             value = self.target.pool(one.energies)
-            std = self.errors.std(crystal, one) if self.errors else math.nan
+            std = self.errors and partial(
+                self.errors.std, crystal.numbers, one.energies, one.features
+            )
             outcomes.append(
-                Prediction(value, std, one.energies, one.forces, one.virial, one.features)
+                Prediction(value, one.energies, one.forces, one.virial, one.features, std)
             )
         return outcomes
 
@@ -71,19 +81,24 @@ def evaluate_together(
 
 
 def _combine(outcomes: Sequence[Prediction | InputError]) -> Prediction | InputError:
-    """The mean. Its variance is the members' mean variance, plus that of their values."""
-    predictions = []
+    members = []
     for outcome in outcomes:
         if isinstance(outcome, InputError):
             return outcome
-        predictions.append(outcome)
-    values, stds, energies, forces, virials, features = zip(*predictions, strict=True)
-    slopes = [None if each[0] is None else np.mean(each, axis=0) for each in (forces, virials)]
+        members.append(outcome)
+
+    def mean(name: str) -> Any:
+        values = [getattr(member, name) for member in members]
+        return None if values[0] is None else sum(values) / len(values)
+
+    features = np.concatenate([member.features for member in members])
+    std = partial(_joint_std, members)
     return Prediction(
-        float(np.mean(values)),
-        math.sqrt(np.mean(np.square(stds)) + np.var(values, ddof=1)),
-        np.mean(energies, axis=0),
-        slopes[0],
-        slopes[1],
-        np.concatenate(features),
+        mean("value"), mean("energies"), mean("forces"), mean("virial"), features, std
     )
+
+
+def _joint_std(members: Sequence[Prediction]) -> float:
+    """From the members' mean variance, and the variance of their values."""
+    spread = np.var([member.value for member in members], ddof=1)
+    return math.sqrt(np.mean([member.std**2 for member in members]) + spread)

@@ -1,19 +1,13 @@
-"""Error bars: the size of a prediction's error, and what follows from it.
+"""What follows from an error bar: intervals, and the chance of lying near the hull.
 
 Errors have heavier tails than a normal distribution, and are taken to follow Student's t with four
 degrees of freedom. `std` is its width in the usual measure: ±1.645 `std` holds 90% of them.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from eform.crystal.record import Crystal
 from eform.errors import require
-from eform.model.engine import Evaluation
 
 LEVEL = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # of LEVEL, on both sides
@@ -46,17 +40,3 @@ def probability_within(distance: float, std: float, limit: float = 0.0) -> float
     reach = math.hypot(margin, 2 * STUDENT_SCALE * std)
     sine = margin / reach if reach else 1.0
     return 0.5 + 0.25 * sine * (3 - sine**2)
-
-
-@dataclass(frozen=True)
-class ErrorModel:
-    """One network's `std`, from its last layer."""
-
-    weights: np.ndarray
-
-    @classmethod
-    def stored(cls, calibration: Mapping[str, np.ndarray], member: int) -> "ErrorModel | None":
-        return cls(calibration["weights"][member]) if "weights" in calibration else None
-
-    def std(self, crystal: Crystal, evaluation: Evaluation) -> float:
-        return math.exp(self.weights @ evaluation.features)

@@ -1,0 +1,129 @@
+"""What a trained model keeps of its data: its error bars, what it has seen, and its volumes."""
+
+import hashlib
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from eform.crystal.record import Crystal
+from eform.data.cache import cached_folder
+from eform.data.folds import Split
+from eform.data.table import CrystalTable
+from eform.inference.error_model import as_stored, describe, fit_error_model
+from eform.inference.members import Member, Prediction
+from eform.inference.predictor import Predictor
+from eform.inference.seen import structure_key
+from eform.inference.uncertainty import LEVEL, NORMAL_QUANTILE
+from eform.inference.volumes import fit_volumes
+from eform.model.file import Model
+from eform.parallel import chunks, ordered_map
+
+log = logging.getLogger(__name__)
+MIN_ROWS = 9  # with fewer, not even the largest error bounds 90% of those to come
+FOLDS = 5
+LEAST_FACTOR = 0.1  # an ensemble's spread never stands alone: members may agree by chance
+CHUNK_ATOMS = 50_000
+ATOMS_WORTH_WORKERS = 500_000
+
+
+def calibrate(
+    model: Model, table: CrystalTable, split: Split, device: str = "cpu"
+) -> dict[str, np.ndarray]:
+    """A new `Model.calibration`. Only the validation rows' labels are read.
+
+    On entry, the model holds the calibration of the one that it was fine-tuned from, if any: what
+    that one had seen is kept, and its error bars are not.
+    """
+    earlier, rows = model.calibration, np.concatenate([split.train, split.validation])
+    calibration = {
+        "seen": np.union1d(structure_keys(table)[rows], earlier.get("seen", rows[:0])),
+        "volumes": fit_volumes(table, rows),
+    }
+    if "volumes" in earlier:
+        least, most = np.stack([calibration["volumes"], earlier["volumes"]], axis=1)
+        calibration["volumes"] = np.array([np.fmin(*least), np.fmax(*most)])
+    if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
+        calibration["partial"] = np.ones(1, dtype=np.uint8)
+    predictor = Predictor(replace(model, calibration={}), device)
+    return calibration | _error_bars(predictor, table, split.validation)
+
+
+def structure_keys(table: CrystalTable) -> np.ndarray:
+    """Every row's `structure_key`. Matbench's take a minute, so all its folds share them."""
+    digest = hashlib.sha256()
+    for column in (table.starts, table.numbers, table.cells, table.positions):
+        digest.update(np.ascontiguousarray(column).data)
+
+    def build(folder: Path) -> None:
+        crystals = chunks(map(table.crystal, range(len(table))), CHUNK_ATOMS, len)
+        parts = ordered_map(_keys, crystals, len(table.numbers) > ATOMS_WORTH_WORKERS)
+        np.save(folder / "keys.npy", np.concatenate(list(parts)))
+
+    return np.asarray(
+        np.load(cached_folder("structure_keys", digest.hexdigest(), build) / "keys.npy")
+    )
+
+
+def _keys(crystals: list[Crystal]) -> np.ndarray:
+    return np.array([structure_key(crystal) for crystal in crystals], dtype=np.int64)
+
+
+def _learnt_elsewhere(model: Model, table: CrystalTable, rows: np.ndarray) -> bool:
+    """Whether it began as an older model, which left no record of the structures of other rows."""
+    if not model.provenance.get("init_from"):
+        return False
+    return not np.isin(model.trained_rows, table.fingerprints(rows)).all()
+
+
+def _error_bars(
+    predictor: Predictor, table: CrystalTable, rows: np.ndarray
+) -> dict[str, np.ndarray]:
+    rows = rows[np.isfinite(table.labels[rows])]
+    rows = rows[~np.delete(table.compositions(rows), predictor.model.elements, axis=1).any(axis=1)]
+    surveys = [_survey(member, table, rows, predictor.batch_atoms) for member in predictor.members]
+    usable = np.isfinite([values for values, _ in surveys]).all(axis=0)
+    if usable.sum() < MIN_ROWS:
+        log.info("No error bars: they need %d validation rows, not %d", MIN_ROWS, usable.sum())
+        return {}
+    rows = rows[usable]
+    errors = np.array([values[usable] for values, _ in surveys]) - table.labels[rows]
+    folds = _folds(table, rows)
+    fits = [
+        fit_error_model(np.array([described[i] for i in np.flatnonzero(usable)]), own, folds)
+        for (_, described), own in zip(surveys, errors, strict=True)
+    ]
+    variance = np.mean([held_out**2 for _, held_out in fits], axis=0)
+    spread = errors.var(axis=0, ddof=1) if len(fits) > 1 else 0
+    # The squared factor that each row needs to lie inside its interval, and the conformal quantile.
+    needed = np.sort(((errors.mean(axis=0) / NORMAL_QUANTILE) ** 2 - spread) / variance)
+    enough = needed[min(math.ceil(LEVEL * (len(rows) + 1)), len(rows)) - 1]
+    factor = math.sqrt(max(enough, LEAST_FACTOR**2))
+    return as_stored([model.times(factor) for model, _ in fits])
+
+
+def _survey(
+    member: Member, table: CrystalTable, rows: np.ndarray, batch_atoms: int
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """One network's value for each row, NaN where it has none, and its descriptions by index."""
+    values, described = np.full(len(rows), np.nan), {}
+    crystals = enumerate(map(table.crystal, rows))
+    for chunk in chunks(crystals, 8 * batch_atoms, lambda pair: len(pair[1])):
+        outcomes = member.evaluate([crystal for _, crystal in chunk], forces=False)
+        for (index, crystal), one in zip(chunk, outcomes, strict=True):
+            if isinstance(one, Prediction):
+                values[index] = one.value
+                described[index] = describe(crystal.numbers, one.energies, one.features)
+    return values, described
+
+
+def _folds(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """The frames of a group have like errors, so they stay together if there are groups enough."""
+    if table.groups is not None:
+        names = np.where(table.groups[rows] == "", table.ids[rows], table.groups[rows])
+        groups = np.unique(names, return_inverse=True)[1]
+        if groups.max() + 1 >= FOLDS:
+            return groups % FOLDS
+    return np.arange(len(rows)) % FOLDS
