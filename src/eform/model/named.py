@@ -17,6 +17,7 @@ class NamedModel(NamedTuple):
     path: Path
     earlier: tuple[Path, ...]
     purpose: str
+    scores: str = ""
 
 
 NAMED = {
@@ -24,6 +25,7 @@ NAMED = {
         FOLDER / "shipped.safetensors",
         (FOLDER / "shipped_1.safetensors",),
         "formation energies of relaxed crystals; trained from scratch",
+        "MAE 16.4 meV/atom on the test rows of fold 0 of rebuilt Matbench",
     ),
     "universal": NamedModel(
         FOLDER / "universal.safetensors",

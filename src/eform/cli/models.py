@@ -1,0 +1,46 @@
+"""`eform models`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from eform.model.named import ALIASES, DEFAULT, NAMED
+
+if TYPE_CHECKING:
+    from eform.model.file import Model
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "eform models", description="Say what each model learnt from, and what it is for."
+    )
+    parser.add_argument(
+        "models", nargs="*", help="names, model files or run folders (default: every name)"
+    )
+    asked = parser.parse_args(arguments).models
+
+    from eform.model.file import load_model
+
+    names = asked or [name for name, model in NAMED.items() if model.path.exists()]
+    print("\n\n".join(_describe(name, load_model(name)) for name in names))
+    return 0
+
+
+def _describe(name: str, model: "Model") -> str:
+    name, record = ALIASES.get(name, name), model.provenance
+    notes = ["the default"] if name == DEFAULT else []
+    notes += [f"also named {alias}" for alias, meant in ALIASES.items() if meant == name]
+    named, teachers = NAMED.get(name), record.get("teachers", [])
+    facts = {
+        "use for": named and named.purpose,
+        "predicts": str(model.target),
+        "energy scale": model.target.scale,
+        "trained on": "data" in record
+        and f"{record['training_rows']:,} rows of {record['data']['name']}, fold {record['fold']}",
+        "teachers": ", ".join(f"{teacher['name']} (model-labelled)" for teacher in teachers),
+        "elements": len(model.elements),
+        "networks": f"{len(model.networks)}, "
+        + ("with the mean over the cell" if model.network.settings.cell_mean else "local"),
+        "scores": named and named.scores,
+    }
+    heading = f"{name} ({'; '.join(notes)})" if notes else name
+    return "\n".join([heading, *(f"  {key:14}{fact}" for key, fact in facts.items() if fact)])
