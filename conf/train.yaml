@@ -14,7 +14,8 @@ seed: 0
 test: true             # false leaves the test rows alone, for trials and sweeps
 validation_rows: 3000  # held out of the training rows; at most a tenth of them
 refit: false           # true trains on the validation rows too
-init_from: null        # a model file, a run folder or `shipped`; it sets `model` and `graph`
+init_from: null        # a model's name, file or run folder; it sets `model` and `graph`
+members: 1             # networks that are trained side by side, and averaged
 symmetry: 0.01         # Å; atoms equivalent within this share a node in training. 0 turns it off
 
 graph:
@@ -42,7 +43,7 @@ optimizer:
   full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
 
 springs:               # the terms that teach relaxation; see docs/model.md
-  enabled: true
+  enabled: null        # null: for an energy, unless real or model-labelled forces are learnt
   batch_atoms: 128
   max_atoms: 32        # the largest cell that is disturbed
   elemental_share: 0.25 # the least share of single-element cells among them
@@ -55,6 +56,32 @@ springs:               # the terms that teach relaxation; see docs/model.md
   energy_weight: 0.1
   force_weight: 0.03
   virial_weight: 0.03
+  max_force: 0.2       # eV/Å; a row that comes with a larger force is no minimum. null takes every row
+
+forces:                # the loss on the data set's own frames, with data.frames=true
+  energy_weight: 2.0   # of the error in eV/atom
+  force_weight: 1.0    # eV/Å
+  virial_weight: 0.3   # stress times volume, in eV/atom
+  hot_force: 3.0       # eV/Å; a frame counts 1 / √(1 + (its RMS force / this)²). null counts all alike
+
+teacher:               # a second batch in each step, of frames from `eform label`
+  shards: []           # their folders
+  batch_atoms: 256
+  held_out: 0.02       # the share that is kept for validation, by parent
+  energy_weight: 0.3   # beside 1 for the data set's energies
+  force_weight: 0.3
+  virial_weight: 0.1
+  hot_force: 1.0
+
+replay:                # a further batch, labelled by init_from itself, so that fine-tuning forgets less
+  enabled: false
+  path: null           # structure files to disturb and label; null makes up simple crystals
+  frames: 2000
+  batch_atoms: 64
+  energy_weight: 0.5
+  force_weight: 0.25
+  virial_weight: 0.1
+  hot_force: 1.0
 
 hydra:
   help:

@@ -19,6 +19,7 @@ from eform.data.parquet import read_parquet
 from eform.evaluation.matbench.scores import read_folds
 from eform.model.file import EARLIER_SHIPPED
 from eform.reports.matbench import write_report
+from eform.training.folder import RunFolder
 from eform.training.run import train_fold
 
 COPPER = [
@@ -113,3 +114,16 @@ def test_a_cpu_run_keeps_its_batch_size_unless_another_is_asked_for():
     assert run("train", train) == 0
     with pytest.raises(SystemExit, match="batch_nodes was 1024, now 2048"):
         run("train", [*train, "optimizer.batch_nodes=2048"])
+
+
+def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with():
+    settings = toy_settings("tuned", "toy.parquet", steps=1, init_from=str(EARLIER_SHIPPED[0]))
+    train_fold(settings)
+    train_fold(replace(settings, init_from="shipped", fold=1))
+    first, second = (RunFolder(Path(f"tuned/fold_{fold}")).read_config() for fold in (0, 1))
+    assert first["init_from_sha256"] == second["init_from_sha256"]
+
+
+def test_a_stopped_run_refuses_a_setting_that_it_never_had():
+    with pytest.raises(eform.InputError, match="members was 1, now 3"):
+        train_fold(toy_settings("stopped", "toy.parquet", members=3))

@@ -1,4 +1,14 @@
-# Parquet, Matbench's JSON layout, extxyz, or a folder with id_prop.csv.
+# Parquet, Matbench's JSON layout, structure files, or a folder with id_prop.csv. See docs/own-data.md.
 source: file
 path: null
-label: e_form  # the key of an extxyz frame that holds the target, in eV/atom
+label: e_form    # the key or column of the target; null takes a frame's REF_energy or energy
+unit: eV/atom    # any other makes the target a property that is no energy; null goes by the label's name
+scale: null      # of an energy: mp2019, mp2020, total or own; null is total if per_cell, else own
+per_cell: null   # true divides each energy by its cell's atoms; null does so for frames, except e_form
+pooling: null    # of the atoms' values: mean, sum or learnt; null is mean for an energy, else learnt
+task: mp_e_form  # Matbench's: or mp_gap, perovskites, log_gvrh, log_kvrh, dielectric, phonons, jdft2d
+frames: false    # true learns from forces and stress too, and lets any label be missing
+forces: null     # these four are keys of a frame; null takes the usual ones, and `none` leaves it out
+stress: null
+virial: null
+group: null      # frames with one value of it stay on one side of every split

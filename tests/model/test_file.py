@@ -1,7 +1,9 @@
 import json
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from safetensors import safe_open
@@ -9,6 +11,9 @@ from safetensors.torch import load_file, save_file
 from support import random_model, salt
 
 import eform
+from eform.cli.main import run
+from eform.model.file import FILE_NAME, find_model
+from eform.model.named import NAMED
 
 
 def test_a_saved_model_predicts_the_same_from_its_file_or_folder(random_model_path):
@@ -54,3 +59,18 @@ def test_imports_stay_light(imports, absent):
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "torch" in loaded
     assert not absent & loaded
+
+
+def test_a_name_outranks_a_folder_of_that_name(random_model_path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(random_model_path.parent, "matbench")
+    assert find_model("matbench") == find_model("shipped") == NAMED["matbench"].path
+    assert find_model("./matbench") == find_model(Path("matbench")) == Path("matbench", FILE_NAME)
+
+
+def test_the_models_command_describes_names_and_files(random_model_path, capsys):
+    assert run("models", []) == 0
+    listed = capsys.readouterr().out
+    assert all(part in listed for part in ("also named shipped", "rebuilt Matbench", "mp2019"))
+    assert run("models", [str(random_model_path)]) == 0
+    assert "e_form (eV/atom)" in capsys.readouterr().out

@@ -9,7 +9,8 @@ import numpy as np
 from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
-from eform.crystal.files.reader import format_of, read_paths
+from eform.crystal.files.formats import format_of
+from eform.crystal.files.reader import read_file
 from eform.crystal.record import as_crystal
 from eform.data.table import Row
 from eform.errors import InputError
@@ -24,6 +25,7 @@ USUAL_KEYS = {
 NO_KEY = "none"
 # Formats that collect unrelated structures. A file of any other is taken as one calculation.
 COLLECTIONS = ("extxyz", "db", "json")
+UNLABELLED = (None, "cif", "mcif", "vasp", "json", "res", "espresso-in", "zip")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,11 @@ def read_frames(path: Path, keys: FrameKeys | None = None, per_cell: bool = True
     Labels are in eV/atom: with `per_cell`, the file's energies are divided by the atoms.
     """
     keys, seen = keys or FrameKeys(), dict[str, None]()
-    for number, entry in enumerate(read_paths([path]), 1):
+    files = frame_files(path) if path.is_dir() else [path]
+    if not files:
+        raise InputError("the folder holds no file that can have energies or forces")
+    entries = (entry for file in files for entry in read_file(file, every_step=True))
+    for number, entry in enumerate(entries, 1):
         place = entry.source if path.is_dir() else f"frame {number}"
         if entry.atoms is None:
             raise InputError(f"{place}: {entry.error}")
@@ -60,6 +66,19 @@ def read_frames(path: Path, keys: FrameKeys | None = None, per_cell: bool = True
     for kind, key in vars(keys).items():
         if key not in (None, NO_KEY) and find_value(seen, (key,), False) is False:
             raise InputError(f"no frame has {key!r} for its {kind}; the keys are {list(seen)}")
+
+
+def frame_files(folder: Path) -> list[Path]:
+    """The files below a folder that can hold labels, in order of name. Hidden ones are skipped."""
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if format_of(path.name) not in UNLABELLED
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        # The two hold the same steps.
+        and not (format_of(path.name) == "vasp-out" and any(path.parent.glob("vasprun.xml*")))
+    ]
 
 
 def frame_values(atoms: Atoms) -> dict[str, Any]:
@@ -81,27 +100,42 @@ def find_value(values: dict[str, Any], keys: tuple[str, ...], absent: Any = None
     return absent
 
 
-def _row(name: str, atoms: Atoms, values: dict[str, Any], keys: FrameKeys, per_cell: bool) -> Row:
-    def find(kind: str) -> Any:
-        key = getattr(keys, kind)
-        return None if key == NO_KEY else find_value(values, (key,) if key else USUAL_KEYS[kind])
+def slopes_if_any(atoms: Atoms, keys: FrameKeys) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Forces and stress, where they are no labels: their keys may then mean something else."""
+    try:
+        return _slopes(atoms, frame_values(atoms), keys)
+    except InputError:
+        return None, None
 
-    crystal, count = as_crystal(atoms), len(atoms)
-    energy = _numbers(find("energy"), "the energy", 1)
-    forces = _numbers(find("forces"), "the forces", 3 * count)
-    stress = _stress(values, keys, crystal.volume)
+
+def _row(name: str, atoms: Atoms, values: dict[str, Any], keys: FrameKeys, per_cell: bool) -> Row:
+    energy = _numbers(_find(values, keys, "energy"), "the energy", 1)
+    forces, stress = _slopes(atoms, values, keys)
     if energy is None and forces is None and stress is None:
         raise InputError(f"it has no energy, forces or stress; its keys are {list(values)}")
-    group = find("group")
+    group = _find(values, keys, "group")
     return Row(
         str(find_value(values, ("id",), name)),
-        crystal,
-        np.nan if energy is None else energy.item() / (count if per_cell else 1),
+        as_crystal(atoms),
+        np.nan if energy is None else energy.item() / (len(atoms) if per_cell else 1),
         find_value(values, ("test_fold",)),
-        None if forces is None else forces.reshape(count, 3),
+        forces,
         stress,
         None if group is None else str(group),
     )
+
+
+def _find(values: dict[str, Any], keys: FrameKeys, kind: str) -> Any:
+    key = getattr(keys, kind)
+    return None if key == NO_KEY else find_value(values, (key,) if key else USUAL_KEYS[kind])
+
+
+def _slopes(
+    atoms: Atoms, values: dict[str, Any], keys: FrameKeys
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    forces = _numbers(_find(values, keys, "forces"), "the forces", 3 * len(atoms))
+    stress = _stress(values, keys, atoms.cell.volume)
+    return None if forces is None else forces.reshape(-1, 3), stress
 
 
 def _numbers(value: Any, what: str, *counts: int) -> np.ndarray | None:
@@ -115,6 +149,8 @@ def _numbers(value: Any, what: str, *counts: int) -> np.ndarray | None:
     if len(numbers) not in counts:
         expected = " or ".join(map(str, counts))
         raise InputError(f"{what}: {len(numbers)} numbers are given, and {expected} needed")
+    if np.isinf(numbers).any():
+        raise InputError(f"{what}: a number is infinite")
     return None if np.isnan(numbers).all() else numbers
 
 

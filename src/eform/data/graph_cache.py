@@ -1,10 +1,11 @@
-"""Every row's orbit graph, built once in parallel and mapped into memory."""
+"""Every row's graph, built once in parallel and mapped into memory."""
 
 import os
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -25,21 +26,46 @@ COLUMNS = {
     "vector": np.float32,
     "nodes": np.int64,
 }
+# What forces need. A pair with no edge slot has the slot -1; `pairs` counts each crystal's.
+PAIR_COLUMNS = {
+    "pair_receiver": np.int32,
+    "pair_sender": np.int32,
+    "pair_slot": np.int32,
+    "pair_slope": np.float32,
+    "pair_vector": np.float32,
+    "pairs": np.int64,
+}
 
 
 class GraphCache:
-    """The graphs of the table saved in `table_folder`. `symmetry` is the orbits' tolerance in Å."""
+    """The graphs of the table saved in `table_folder`. `symmetry` is the orbits' tolerance in Å.
 
-    def __init__(self, table_folder: Path, settings: GraphSettings, symmetry: float) -> None:
-        key = [table_folder.name, asdict(settings), symmetry]
-        folder = cached_folder("graphs", key, partial(_build, table_folder, settings, symmetry))
-        shapes = {"sender": (-1, settings.neighbors), "vector": (-1, settings.neighbors, 3)}
-        self.columns = {
-            name: np.asarray(np.memmap(folder / name, dtype, "r")).reshape(shapes.get(name, -1))
-            for name, dtype in COLUMNS.items()
+    With `forces`, each atom is a node whatever the symmetry, and the pairs are kept too.
+    """
+
+    def __init__(
+        self, table_folder: Path, settings: GraphSettings, symmetry: float, forces: bool = False
+    ) -> None:
+        self._arguments = (table_folder, settings, 0.0 if forces else symmetry, forces)
+        self.forces = forces
+        key = [table_folder.name, asdict(settings), "forces" if forces else symmetry]
+        check = partial(_check_sizes, table_folder, settings.neighbors)
+        folder = cached_folder("graphs", key, partial(_build, *self._arguments), check)
+        slots = settings.neighbors
+        shapes = {"sender": (-1, slots), "vector": (-1, slots, 3), "pair_vector": (-1, 3)}
+        mapped = {
+            name: _map(folder / name, dtype).reshape(shapes.get(name, -1))
+            for name, dtype in _columns(forces).items()
         }
-        self.nodes = self.columns.pop("nodes")
+        self.nodes, self._pairs = mapped.pop("nodes"), mapped.pop("pairs", np.zeros(0, int))
+        self.columns = {name: mapped.pop(name) for name in COLUMNS if name in mapped}
+        self._pair_columns = mapped
         self._starts = np.cumsum(self.nodes) - self.nodes
+        self._pair_starts = np.cumsum(self._pairs) - self._pairs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned loader process maps the files itself."""
+        return GraphCache, self._arguments
 
     def node_indices(self, rows: np.ndarray) -> np.ndarray:
         """Where these rows' nodes lie in `columns`."""
@@ -51,17 +77,52 @@ class GraphCache:
         nodes = self.node_indices(rows)
         arrays = {name: column[nodes] for name, column in self.columns.items()}
         batch = np.repeat(np.arange(len(rows)), sizes)
-        sender = arrays["sender"] + (np.cumsum(sizes) - sizes)[batch, None]
-        return {**arrays, "sender": sender, "batch": batch, "nodes": sizes}
+        first = np.cumsum(sizes) - sizes
+        arrays |= {"sender": arrays["sender"] + first[batch, None], "batch": batch, "nodes": sizes}
+        if self.forces:
+            pairs = ranges(self._pair_starts[rows], self._pairs[rows])
+            arrays |= {name: column[pairs] for name, column in self._pair_columns.items()}
+            _shift_pairs(arrays, np.repeat(first, self._pairs[rows]), -1, arrays["sender"].size)
+        return arrays
 
 
-def _build(table_folder: Path, settings: GraphSettings, symmetry: float, folder: Path) -> None:
+def _columns(forces: bool) -> dict[str, type]:
+    return {**COLUMNS, **PAIR_COLUMNS} if forces else {**COLUMNS}
+
+
+def _check_sizes(table_folder: Path, slots: int, folder: Path) -> None:
+    nodes = np.fromfile(folder / "nodes", COLUMNS["nodes"])
+    lengths = dict.fromkeys(COLUMNS, nodes.sum()) | {"nodes": len(CrystalTable.open(table_folder))}
+    for name, dtype in COLUMNS.items():
+        width = {"sender": slots, "vector": 3 * slots}.get(name, 1)
+        if (folder / name).stat().st_size != lengths[name] * width * np.dtype(dtype).itemsize:
+            raise ValueError(f"{name} is cut short")
+
+
+def _map(path: Path, dtype: type) -> np.ndarray:
+    # Isolated atoms have no pairs, and an empty file cannot be mapped.
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
+
+
+def _shift_pairs(arrays: dict[str, np.ndarray], by: np.ndarray, none: int, new_none: int) -> None:
+    """Renumber each pair's nodes and slot. `none` marks a pair with no slot."""
+    for name in ("pair_receiver", "pair_sender"):
+        arrays[name] = arrays[name] + by
+    slot, slots = arrays["pair_slot"], arrays["sender"].shape[1]
+    arrays["pair_slot"] = np.where(slot == none, new_none, slot + by * slots)
+
+
+def _build(
+    table_folder: Path, settings: GraphSettings, symmetry: float, forces: bool, folder: Path
+) -> None:
     rows = len(CrystalTable.open(table_folder))
     chunks = [range(start, min(start + CHUNK_ROWS, rows)) for start in range(0, rows, CHUNK_ROWS)]
-    work = partial(_build_chunk, table_folder, settings, symmetry)
+    work = partial(_build_chunk, table_folder, settings, symmetry, forces)
     with ExitStack() as stack:
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in COLUMNS}
-        progress = stack.enter_context(tqdm(desc="Building graphs", total=rows, unit="crystal"))
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in _columns(forces)}
+        progress = stack.enter_context(
+            tqdm(desc="Building graphs", total=rows, unit="crystal", disable=None)
+        )
         for arrays in ordered_map(work, chunks, parallel=len(chunks) > 16):
             for name, file in files.items():
                 file.write(arrays[name].tobytes())
@@ -72,7 +133,7 @@ def _build(table_folder: Path, settings: GraphSettings, symmetry: float, folder:
 
 
 def _build_chunk(
-    table_folder: Path, settings: GraphSettings, symmetry: float, rows: range
+    table_folder: Path, settings: GraphSettings, symmetry: float, forces: bool, rows: range
 ) -> dict[str, np.ndarray]:
     table = CrystalTable.open(table_folder)
     crystals = []
@@ -83,5 +144,10 @@ def _build_chunk(
             raise InputError(f"row {row + 1} ({table.ids[row]}): {error}") from error
     arrays = graph_arrays(crystals, settings)
     # Stored senders count from their own crystal's first node.
-    arrays["sender"] -= (np.cumsum(arrays["nodes"]) - arrays["nodes"])[arrays["batch"], None]
-    return {name: arrays[name].astype(dtype) for name, dtype in COLUMNS.items()}
+    first = np.cumsum(arrays["nodes"]) - arrays["nodes"]
+    arrays["sender"] -= first[arrays["batch"], None]
+    if forces:
+        owner = arrays["batch"][arrays["pair_receiver"]]
+        arrays["pairs"] = np.bincount(owner, minlength=len(rows))
+        _shift_pairs(arrays, -first[owner], arrays["sender"].size, -1)
+    return {name: arrays[name].astype(dtype) for name, dtype in _columns(forces).items()}

@@ -1,55 +1,95 @@
 """Users' data sets: labelled structure files, or a folder with `id_prop.csv`."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import pooch
-
-from eform.crystal.files.reader import format_of, read_file, read_one
+from eform.crystal.files.formats import SHARED_SUFFIXES, format_of, suffix_of
+from eform.crystal.files.reader import read_file, read_one
 from eform.crystal.record import as_crystal
+from eform.data.frames import (
+    NO_KEY,
+    FrameKeys,
+    find_value,
+    frame_files,
+    frame_values,
+    read_frames,
+    slopes_if_any,
+)
 from eform.data.id_prop import Listed, read_id_prop
-from eform.data.table import Row
+from eform.data.settings import DataSettings
+from eform.data.table import Row, content_digest
 from eform.errors import InputError
+from eform.model.named import file_hash
 
 
-def open_labelled(path: Path, label: str) -> tuple[str, Callable[[], Iterator[Row]]]:
-    """A hash of the data set's content, and a function that reads its rows."""
-    if path.is_dir() or path.suffix.lower() == ".csv":
-        listed = read_id_prop(path, label)
-        content = [(r.id, r.label, r.test_fold, pooch.file_hash(str(r.path))) for r in listed]
-        return _digest(content), lambda: map(_listed_row, listed)
-    if format_of(path.name) in ("extxyz", "traj"):
-        return _digest([pooch.file_hash(str(path)), label]), lambda: _frames(path, label)
-    raise InputError("expected .parquet, .json, .extxyz, .traj, or a folder with id_prop.csv")
+def frame_keys(settings: DataSettings) -> FrameKeys:
+    return FrameKeys(
+        settings.label, settings.forces, settings.stress, settings.virial, settings.group
+    )
 
 
-def _digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+def holds_frames(path: Path, settings: DataSettings) -> bool:
+    """Whether the labels are in the structure files, and not in a list beside them."""
+    if path.is_dir():
+        return settings.frames and not any(f.name.lower() == "id_prop.csv" for f in path.iterdir())
+    return path.suffix.lower() != ".csv"
 
 
-def _listed_row(row: Listed) -> Row:
+def open_labelled(path: Path, settings: DataSettings) -> tuple[str, Callable[[], Iterator[Row]]]:
+    """A hash of the data set's content, and a function that reads its rows, labelled as given."""
+    label, keys = settings.label, frame_keys(settings)
+    if not holds_frames(path, settings):
+        listed = read_id_prop(path, label or "e_form")
+        content = [(r.id, r.label, r.test_fold, file_hash(r.path)) for r in listed]
+        return content_digest(content), lambda: (_listed_row(row, keys) for row in listed)
+    if path.is_dir():
+        files = [(file.relative_to(path).as_posix(), file_hash(file)) for file in frame_files(path)]
+        digest = content_digest([files, label])
+    elif format_of(path.name) or suffix_of(path.name) in SHARED_SUFFIXES:
+        digest = content_digest([file_hash(path), label])
+    else:
+        raise InputError(
+            "expected .parquet, .json, .extxyz, .traj, .db, vasprun.xml, OUTCAR, or a folder with "
+            "id_prop.csv"
+        )
+    if settings.frames:
+        return digest, lambda: read_frames(path, keys, per_cell=False)
+    return digest, lambda: _labelled_rows(path, label or "energy", keys)
+
+
+def _listed_row(row: Listed, keys: FrameKeys) -> Row:
     try:
-        return Row(row.id, as_crystal(read_one(row.path)), row.label, row.test_fold)
+        atoms = read_one(row.path)
+        return Row(row.id, as_crystal(atoms), row.label, row.test_fold, *slopes_if_any(atoms, keys))
     except InputError as error:
         raise InputError(f"row {row.line} ({row.id}): {error}") from error
 
 
-def _frames(path: Path, label: str) -> Iterator[Row]:
+def _labelled_rows(path: Path, label: str, keys: FrameKeys) -> Iterator[Row]:
+    """Each structure must have the label, and only a key that is named makes groups."""
+    grouped_by = () if keys.group in (None, NO_KEY) else (str(keys.group),)
     for number, entry in enumerate(read_file(path), 1):
         if entry.atoms is None:
             raise InputError(f"row {number}: {entry.error}")
-        found = {**getattr(entry.atoms.calc, "results", {}), **entry.atoms.info}
-        values = {key.lower(): value for key, value in found.items()}
-        value = found.get(label, values.get(label.lower()))
+        values = frame_values(entry.atoms)
+        value, group = find_value(values, (label,)), find_value(values, grouped_by)
         if value is None:
             raise InputError(
-                f"row {number} has no {label}; set data.label to one of its keys: {list(found)}"
+                f"row {number} has no {label}; set data.label to one of its keys: {list(values)}"
             )
+        if grouped_by and group is None:
+            raise InputError(f"row {number} has no {keys.group}; its keys are {list(values)}")
         try:
             target = float(value)
         except (TypeError, ValueError):
             raise InputError(f"row {number}: {label} is {value!r}, not a number") from None
-        row_id = str(values.get("id", number))
-        yield Row(row_id, as_crystal(entry.atoms), target, values.get("test_fold"))
+        if target != target:
+            raise InputError(f"row {number}: the label is nan, not a finite number")
+        yield Row(
+            str(find_value(values, ("id",), number)),
+            as_crystal(entry.atoms),
+            target,
+            find_value(values, ("test_fold",)),
+            *slopes_if_any(entry.atoms, keys),
+            None if group is None else str(group),
+        )

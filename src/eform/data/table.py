@@ -1,6 +1,7 @@
 """A labelled data set in compact arrays."""
 
 import hashlib
+import json
 from array import array
 from collections import Counter
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ class Row(NamedTuple):
     """A labelled crystal. With no `test_fold`, the official split applies.
 
     An energy `label` is in eV/atom, and NaN on a frame that has only `forces` [n, 3] in eV/Å or
-    `stress` [3, 3] in eV/Å³, with ASE's sign. The rows of a `group` stay on one side of every split.
+    `stress` [3, 3] in eV/Å³, with ASE's sign. A `group` stays on one side of every split.
     """
 
     id: str
@@ -58,6 +59,10 @@ class CrystalTable:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
+
+    @property
+    def has_slopes(self) -> bool:
+        return self.forces is not None or self.stress is not None
 
     def crystal(self, row: int) -> Crystal:
         atoms = slice(self.starts[row], self.starts[row + 1])
@@ -161,6 +166,10 @@ class CrystalTable:
             c.name: path for c, path in paths.items() if c.default is not None or path.exists()
         }
         return cls(**{name: open_array(path) for name, path in there.items()})
+
+
+def content_digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def open_array(path: Path) -> np.ndarray:

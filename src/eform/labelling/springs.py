@@ -14,28 +14,33 @@ from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import Crystal
 from eform.data.packing import extend, pad
 from eform.data.table import CrystalTable
+from eform.defaults import default
 from eform.errors import InputError, require
 
 AT_REST_SHARE = 0.15
 FAR_SHARE, FAR_FACTOR = 0.15, 2.5
 MAX_STIFFNESS_FACTOR = 20.0  # the r⁻⁵ law overshoots for bonds to hydrogen
+STRESS_PER_FORCE = 0.1  # Å⁻²: a limit of 0.2 eV/Å on forces goes with 3 GPa on the stress
 
 
 @dataclass(frozen=True)
 class SpringSettings:
-    enabled: bool = False
-    batch_atoms: int = 128
-    max_atoms: int = 32
-    elemental_share: float = 0.25
-    stiffness: float = 3.0
-    floor: float = 3.0
-    bulk: float = 2.0
-    rattle: float = 0.08
-    shear: float = 0.03
-    strain: float = 0.05
-    energy_weight: float = 0.1
-    force_weight: float = 0.03
-    virial_weight: float = 0.03
+    """Off unless asked for; the config's `enabled=null` leaves the choice to the run."""
+
+    enabled: bool | None = False
+    batch_atoms: int = default("springs.batch_atoms")
+    max_atoms: int = default("springs.max_atoms")
+    elemental_share: float = default("springs.elemental_share")
+    stiffness: float = default("springs.stiffness")
+    floor: float = default("springs.floor")
+    bulk: float = default("springs.bulk")
+    rattle: float = default("springs.rattle")
+    shear: float = default("springs.shear")
+    strain: float = default("springs.strain")
+    energy_weight: float = default("springs.energy_weight")
+    force_weight: float = default("springs.force_weight")
+    virial_weight: float = default("springs.virial_weight")
+    max_force: float | None = default("springs.max_force")
 
     def __post_init__(self) -> None:
         require(
@@ -43,7 +48,8 @@ class SpringSettings:
             "springs.max_atoms must lie between 1 and springs.batch_atoms",
         )
         require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
-        require(min(vars(self).values()) >= 0, "no setting of the springs may be negative")
+        values = [value for value in vars(self).values() if value is not None]
+        require(min(values) >= 0, "no setting of the springs may be negative")
 
 
 class Disturbance(NamedTuple):
@@ -104,6 +110,17 @@ def spring_labels(
     return rise + settings.bulk / 2 * swelling**2, virial, forces
 
 
+def minima(table: CrystalTable, rows: np.ndarray, settings: SpringSettings) -> np.ndarray:
+    """`rows`, without those whose own forces or stress show that they are not at rest."""
+    if settings.max_force is None:
+        return rows
+    moving = table.largest_forces()[rows] > settings.max_force
+    if table.stress is not None:
+        limit = STRESS_PER_FORCE * settings.max_force
+        moving |= (np.abs(table.stress[rows]) > limit).any(axis=(1, 2))
+    return np.asarray(rows[~moving & np.isfinite(table.labels[rows])])
+
+
 class SpringBatches:
     """Disturbed copies of the given training rows, in batches of one shape."""
 
@@ -111,6 +128,8 @@ class SpringBatches:
         self, table: CrystalTable, rows: np.ndarray, graph: GraphSettings, settings: SpringSettings
     ) -> None:
         self.table, self.graph, self.settings = table, graph, settings
+        rows = minima(table, rows, settings)
+        require(len(rows) > 0, "no training row is a minimum: set springs.enabled=false")
         self.rows = rows[table.sizes[rows] <= settings.max_atoms]
         if not len(self.rows):
             raise InputError(
@@ -125,7 +144,7 @@ class SpringBatches:
         self.cumulative = np.cumsum(chance)
         self.slots = max(settings.batch_atoms // 4, 1)
 
-    def draw(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def draw(self, rng: np.random.Generator, padded: bool = True) -> dict[str, np.ndarray]:
         """A graph's arrays, with `label`, `virial` and `forces`."""
         rows, disturbances, nodes = [], [], []
         room = self.settings.batch_atoms
@@ -145,6 +164,9 @@ class SpringBatches:
             room -= size
         graph = graph_arrays(nodes, self.graph)
         rise, virial, forces = spring_labels(graph, disturbances, self.settings)
+        if not padded:
+            labels = self.table.labels[rows] + rise
+            return {**graph, "label": labels, "virial": virial, "forces": forces}
         return {
             **pad(graph, self.settings.batch_atoms, self.slots),
             "label": extend(self.table.labels[rows] + rise, self.slots),

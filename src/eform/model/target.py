@@ -1,6 +1,7 @@
 """What a data set's labels are, and so what a model predicts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Target:
     The network gives each atom a number x, and the atom's value is `shift + spread * x`.
     A crystal's value is the mean of its atoms' values, their sum, or (`learnt`) their mean weighted
     by softmax(`sharpness` * x), which lies anywhere between the minimum and the maximum.
+    If `logarithmic`, that is the logarithm of the property.
     """
 
     name: str = "e_form"
@@ -28,6 +30,7 @@ class Target:
     shift: float = 0.0
     spread: float = 1.0
     sharpness: float = 0.0
+    logarithmic: bool = False
 
     def __post_init__(self) -> None:
         require(self.pooling in POOLINGS, f"pooling is mean, sum or learnt, not {self.pooling!r}")
@@ -56,11 +59,16 @@ class Target:
 
     def pool(self, atomic: np.ndarray) -> float:
         """A crystal's value, from one network's numbers [n] for its atoms."""
-        values = self.shift + self.spread * atomic
-        if self.pooling == "learnt":
-            logits = self.sharpness * atomic
-            return float(np.average(values, weights=np.exp(logits - logits.max())))
-        return float(values.sum() if self.pooling == "sum" else values.mean())
+        if self.pooling != "learnt":
+            return float(self.values(atomic.mean(), len(atomic)))
+        logits = self.sharpness * atomic
+        mean = np.average(atomic, weights=np.exp(logits - logits.max()))
+        return float(self.values(mean, len(atomic)))
+
+    def values(self, means: Any, atoms: Any) -> Any:
+        """Crystals' values, from the (weighted) means of x and their numbers of atoms."""
+        values = (self.shift + self.spread * means) * (atoms if self.pooling == "sum" else 1)
+        return np.exp(values) if self.logarithmic else values
 
     def show(self, error: float) -> str:
         """An error for people to read, with its unit."""

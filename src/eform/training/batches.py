@@ -1,6 +1,6 @@
 """The stream of batches. Each depends on the seed and its number alone, so resuming is exact."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import Any
 
@@ -14,28 +14,51 @@ from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable
 from eform.labelling.springs import SpringBatches
-from eform.training.fused.topology import whole_rows
+from eform.model.target import FORMATION_ENERGY, Target
+from eform.training.frames import FrameBatches, Frames, frame_arrays
+from eform.training.pooling import scaled_labels
 from eform.training.resident import ResidentGraphs, batch_indices
 from eform.training.settings import RunSettings
+from eform.training.trainer import leave_signals_to_the_job
 
 Batch = dict[str, Any]
+NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
 
 
 class FoldData(LightningDataModule):
-    """One endless stream of a fold's training rows; the schedule decides when it stops."""
+    """One endless stream of a fold's training rows; the schedule decides when it stops.
+
+    A batch has the rows under `energies`, or under `forces` if their graphs are for forces.
+    Beside them it has `springs`, if enabled, and frames from each of `others`, under its name.
+    """
 
     def __init__(
-        self, table: CrystalTable, graphs: GraphCache, rows: np.ndarray, settings: RunSettings
+        self,
+        table: CrystalTable,
+        graphs: GraphCache,
+        rows: np.ndarray,
+        settings: RunSettings,
+        target: Target = FORMATION_ENERGY,
+        others: Mapping[str, Frames] | None = None,
     ) -> None:
         super().__init__()
         self.table, self.graphs, self.rows, self.settings = table, graphs, rows, settings
+        self.target = target
         self.nodes = max(settings.optimizer.batch_nodes, int(graphs.nodes[rows].max()))
         self.slots = self.nodes // 4
-        self.resident = False
+        self.resident, self.padded = False, True
         self._on_device: ResidentGraphs | None = None
         self.springs = None
         if settings.springs.enabled:
             self.springs = SpringBatches(table, rows, settings.graph, settings.springs)
+        self.others = {
+            name: FrameBatches(frames, getattr(settings, name).batch_atoms, [settings.seed, stream])
+            for stream, (name, frames) in enumerate((others or {}).items(), 3)
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a spawned loader process needs: neither the trainer nor the GPU's copy."""
+        return {**vars(self), "trainer": None, "_on_device": None}
 
     def plan(self) -> Iterator[tuple[np.ndarray, float]]:
         """Every batch's rows, with the number of epochs done before it."""
@@ -48,22 +71,34 @@ class FoldData(LightningDataModule):
             order = np.random.default_rng([self.settings.seed, 1, epoch]).permutation(
                 self.rows[due]
             )
-            batches = pack(order.tolist(), sizes, self.nodes, self.slots)
+            # One large frame must not make every batch of frames large.
+            room = self.settings.optimizer.batch_nodes if self.graphs.forces else self.nodes
+            batches = pack(order.tolist(), sizes, room, self.slots)
             for index, rows in enumerate(batches):
                 yield rows, epoch + index / len(batches)
 
     def batch(self, number: int, rows: np.ndarray) -> Batch:
-        shape, labels = (whole_rows(self.nodes), self.slots), self.table.labels[rows]
-        batch: Batch
-        if self.resident:
-            batch = {"indices": batch_indices(self.graphs, rows, labels, *shape)}
+        shape = (self.nodes + -self.nodes % NODE_MULTIPLE, self.slots) if self.padded else None
+        arrays = {name: frames.arrays(number, self.padded) for name, frames in self.others.items()}
+        batch: Batch = {}
+        if self.graphs.forces:
+            arrays["forces"] = frame_arrays(self.table, self.graphs, rows, shape)
         else:
-            arrays = pad(self.graphs.arrays(rows), *shape) | {"label": extend(labels, self.slots)}
-            batch = {"energies": CrystalGraph.from_arrays(arrays, torch.float32)}
+            labels = scaled_labels(self.target, self.table, rows)
+            nodes, crystals = shape or (int(self.graphs.nodes[rows].sum()), len(rows))
+            if self.resident:
+                batch["indices"] = batch_indices(self.graphs, rows, labels, nodes, crystals)
+            else:
+                graph = self.graphs.arrays(rows)
+                arrays["energies"] = pad(graph, *shape) if shape else graph
+                arrays["energies"] |= {name: extend(one, crystals) for name, one in labels.items()}
         if self.springs:
             rng = np.random.default_rng([self.settings.seed, 2, number])
-            batch["springs"] = CrystalGraph.from_arrays(self.springs.draw(rng), torch.float32)
-        return batch
+            arrays["springs"] = self.springs.draw(rng, self.padded)
+        graphs = {
+            name: CrystalGraph.from_arrays(one, torch.float32) for name, one in arrays.items()
+        }
+        return batch | graphs
 
     def train_dataloader(self) -> DataLoader[Batch]:
         assert self.trainer
@@ -74,13 +109,18 @@ class FoldData(LightningDataModule):
         if workers is None:
             workers = min(8, torch.get_num_threads()) if on_gpu else 0
         return DataLoader(
-            stream, batch_size=None, num_workers=workers, collate_fn=dict, pin_memory=on_gpu
+            stream,
+            batch_size=None,
+            num_workers=workers,
+            collate_fn=dict,
+            worker_init_fn=leave_signals_to_the_job,
+            pin_memory=on_gpu,
         )
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
-        graphs = {name: batch[name] for name in ("energies", "springs") if name in batch}
+        graphs = {name: one for name, one in batch.items() if isinstance(one, CrystalGraph)}
         moved = {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
         if "indices" in batch:
             self._on_device = self._on_device or ResidentGraphs(self.graphs, device)

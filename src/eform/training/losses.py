@@ -1,5 +1,8 @@
-"""Mean absolute errors over a padded batch."""
+"""Absolute errors over a batch, which may be padded. NaN marks a label that is missing."""
 
+from typing import NamedTuple
+
+import torch
 from torch import Tensor
 
 from eform.crystal.graph import CrystalGraph
@@ -7,19 +10,49 @@ from eform.model.forces import Response
 from eform.model.network import energy_per_atom
 
 
-def energy_error(atomic: Tensor, graph: CrystalGraph) -> Tensor:
-    """In eV/atom. Padding has zero energy and a zero label."""
-    error: Tensor = (energy_per_atom(atomic, graph) - graph.label).abs().sum()
+class Term(NamedTuple):
+    """The mean error, and the same with each frame weighted as the loss wants it."""
+
+    error: Tensor
+    weighted: Tensor
+
+
+def label_error(pooled: Tensor, graph: CrystalGraph) -> Tensor:
+    """The mean error of the crystals' values [G], in the label's unit. Padding is zero in both.
+
+    A scaled label comes with `label_slope`, which takes its error back to that unit.
+    """
+    errors = (pooled - graph.label).abs()
+    if "label_slope" in graph:
+        errors = errors * graph.label_slope
+    error: Tensor = errors.sum()
     return error / graph.nodes.count_nonzero()
 
 
-def spring_errors(response: Response, graph: CrystalGraph) -> dict[str, Tensor]:
-    """Energy and virial in eV/atom, and force in eV/Å, as lengths, which no rotation changes."""
-    virial = response.virial / graph.nodes.clamp(min=1)[:, None, None]
-    virial_error = (virial - graph.virial).flatten(1).norm(dim=1).sum() / 3
-    force_error = (response.forces - graph.forces).norm(dim=1).sum() / 3**0.5
+def frame_errors(
+    response: Response, graph: CrystalGraph, hot_force: float | None = None
+) -> dict[str, Term]:
+    """Energy and virial in eV/atom, and force in eV/Å, as lengths, which no rotation changes.
+
+    Springs, a teacher and DFT all take this loss. A frame whose RMS force is well above
+    `hot_force` counts by its relative error, so that it does not drown the frames near minima.
+    """
+    atoms, is_frame = graph.nodes.clamp(min=1), graph.nodes > 0
+    weight = torch.ones_like(graph.label)
+    if hot_force:
+        squares = graph.forces.nan_to_num().square().mean(dim=1)
+        weight = (1 + energy_per_atom(squares, graph) / hot_force**2).rsqrt()
+    energy = energy_per_atom(response.energies, graph).unsqueeze(1)
+    virial = response.virial.flatten(1) / atoms.unsqueeze(1)
     return {
-        "energy": energy_error(response.energies, graph),
-        "force": force_error / graph.nodes.sum(),
-        "virial": virial_error / graph.nodes.count_nonzero(),
+        "energy": _term(energy, graph.label.unsqueeze(1), is_frame, weight),
+        "force": _term(response.forces, graph.forces, graph.weight > 0, weight[graph.batch]),
+        "virial": _term(virial, graph.virial.flatten(1), is_frame, weight),
     }
+
+
+def _term(predicted: Tensor, label: Tensor, is_real: Tensor, weight: Tensor) -> Term:
+    known = ~label.isnan() & is_real.unsqueeze(1)
+    errors = ((predicted - label.nan_to_num()) * known).norm(dim=1) / label.shape[1] ** 0.5
+    count = known.any(dim=1).sum().clamp(min=1)
+    return Term(errors.detach().sum() / count, (errors * weight).sum() / count)

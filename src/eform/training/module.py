@@ -1,24 +1,33 @@
 """The Lightning module: one training step."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from eform.model.network import Network
+from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
 from eform.training.batches import Batch
-from eform.training.losses import energy_error, spring_errors
+from eform.training.losses import frame_errors, label_error
 from eform.training.optimizer import MuonAdamW
 from eform.training.passes import Passes
+from eform.training.pooling import pooled, typical_slope
 from eform.training.schedule import Schedule
 from eform.training.settings import RunSettings
 
 CHECKPOINT_FORMAT = 1
+# Each stream of frames, which is also its group of settings, and its prefix in the history.
+FRAME_STREAMS = {"forces": "train", "springs": "spring", "teacher": "teacher", "replay": "replay"}
+SHARPNESS_GAIN = 4.0  # lets a short run go all the way from a mean to a maximum
 
 
 class FormationEnergy(LightningModule):
+    """It learns any target. `siblings` take the same batches, each with a loss of its own."""
+
     def __init__(
         self,
         network: Network,
@@ -26,16 +35,29 @@ class FormationEnergy(LightningModule):
         schedule: Schedule,
         bf16: bool,
         compiled: bool,
+        target: Target = FORMATION_ENERGY,
+        siblings: Sequence[Network] = (),
     ) -> None:
         super().__init__()
         self.network, self.settings, self.schedule, self.bf16 = network, settings, schedule, bf16
+        self.siblings, self._target = nn.ModuleList(siblings), target
+        sharpness = nn.Parameter(torch.tensor([target.sharpness / SHARPNESS_GAIN]))
+        self.sharpness = sharpness if target.pooling == "learnt" else None
         self.progress = 0.0
         self.seconds_before = 0.0
-        self.passes = Passes(network, settings, bf16, compiled)
+        self.members = [Passes(one, settings, bf16, compiled) for one in (network, *siblings)]
+        self.passes = self.members[0]
+
+    @property
+    def target(self) -> Target:
+        """The target, with its pooling as learnt so far."""
+        if self.sharpness is None:
+            return self._target
+        return replace(self._target, sharpness=SHARPNESS_GAIN * self.sharpness.item())
 
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
-        return MuonAdamW(self.network, settings.lr, settings.weight_decay, dtype)
+        return MuonAdamW(cast(Network, self), settings.lr, settings.weight_decay, dtype)
 
     def on_train_start(self) -> None:
         self.schedule.start_clock(self.seconds_before)
@@ -52,16 +74,26 @@ class FormationEnergy(LightningModule):
         return {"loss": loss, "errors": errors, "lr": rate}
 
     def losses(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, and the errors that make it up."""
-        graph = batch["energies"]
-        loss = energy_error(self.passes.energies(graph), graph)
-        errors = {"train_mae": loss.detach()}
-        if "springs" in batch:
-            response = self.passes.respond(batch["springs"])
-            for name, error in spring_errors(response, batch["springs"]).items():
-                loss = loss + getattr(self.settings.springs, f"{name}_weight") * error
-                errors[f"spring_{name}_mae"] = error.detach()
-        return loss, errors
+        """The loss, and the errors that make it up, as means over the members."""
+        losses, errors = zip(*(self._losses(one, batch) for one in self.members), strict=True)
+        means = {name: torch.stack([one[name] for one in errors]).mean() for name in errors[0]}
+        return torch.stack(losses).mean(), means
+
+    def _losses(self, passes: Passes, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        parts, errors = [], {}
+        if (graph := batch.get("energies")) is not None:
+            sharpness = None if self.sharpness is None else SHARPNESS_GAIN * self.sharpness
+            error = label_error(pooled(passes.energies(graph), graph, sharpness), graph)
+            parts.append(error / typical_slope(self._target))
+            errors["train_mae"] = error.detach()
+        for stream, prefix in FRAME_STREAMS.items():
+            if (graph := batch.get(stream)) is not None:
+                weights = getattr(self.settings, stream)
+                hot_force = getattr(weights, "hot_force", None)
+                for name, term in frame_errors(passes.respond(graph), graph, hot_force).items():
+                    parts.append(getattr(weights, f"{name}_weight") * term.weighted)
+                    errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
+        return torch.stack(parts).sum(), errors
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["eform"] = {

@@ -10,7 +10,7 @@ from eform.data.packing import FILLS, extend
 
 
 def batch_indices(
-    graphs: GraphCache, rows: np.ndarray, labels: np.ndarray, nodes: int, crystals: int
+    graphs: GraphCache, rows: np.ndarray, labels: dict[str, np.ndarray], nodes: int, crystals: int
 ) -> dict[str, Tensor]:
     """What `ResidentGraphs.gather` needs for these rows, padded to `nodes` and `crystals`."""
     sizes = graphs.nodes[rows]
@@ -20,7 +20,7 @@ def batch_indices(
         "first": extend((np.cumsum(sizes) - sizes)[batch], nodes),
         "batch": extend(batch, nodes),
         "nodes": extend(sizes, crystals),
-        "label": extend(labels.astype(np.float32), crystals),
+        **{name: extend(values.astype(np.float32), crystals) for name, values in labels.items()},
     }
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 

@@ -5,34 +5,49 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import pooch
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import Logger
 
-from eform.data.folds import Split, split_rows
+from eform.data.folds import Split
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet, open_data
-from eform.errors import InputError
-from eform.inference.predictor import Predictor
-from eform.model.file import Model, find_model, find_shipped, load_model, save_model
+from eform.inference.calibration import calibrate
+from eform.model.file import Model, load_model, save_model
+from eform.model.named import file_hash
 from eform.storage import write_json
 from eform.training import hardware
 from eform.training.batches import FoldData
+from eform.training.choices import choose_split, with_base, with_data
 from eform.training.folder import FORMAT, RunFolder
+from eform.training.frames import Frames
 from eform.training.module import FormationEnergy
 from eform.training.monitor import Monitor
-from eform.training.results import write_formulas, write_predictions
+from eform.training.replay import replay_frames
+from eform.training.results import score
 from eform.training.schedule import Schedule
 from eform.training.settings import RunSettings
-from eform.training.start import cached_predictions, count_seen_test_rows, starting_model
+from eform.training.start import count_seen_test_rows, starting_model
+from eform.training.stored import as_begun, base_path, data_as_begun
+from eform.training.teacher import refuse_shards_as_data, shards_digest, teacher_frames
 from eform.training.trainer import make_trainer
+from eform.training.validation import Validation
 
 log = logging.getLogger(__name__)
 MakeLogger = Callable[[RunFolder], Logger]
+
+
+class Run(NamedTuple):
+    """What a fold trains with, once every setting is settled."""
+
+    settings: RunSettings
+    folder: RunFolder
+    data: DataSet
+    split: Split
+    base: Model | None
+    teacher_digest: str | None
 
 
 def train_fold(
@@ -40,16 +55,8 @@ def train_fold(
 ) -> dict[str, Any] | None:
     """Start or resume the run, and return its metrics. Under DDP, ranks but the first get None."""
     accelerator = hardware.choose_accelerator(settings.trainer)
-    folder, base, base_digest = folder_of(settings), None, None
-    if settings.init_from:
-        if settings.init_from == "shipped":
-            path = find_shipped(folder.stored_value("init_from_sha256"))
-        else:
-            path = find_model(settings.init_from)
-        base, base_digest = load_model(path), pooch.file_hash(str(path))
-        settings = replace(settings, graph=base.graph, model=base.network.settings)
-    data = open_data(settings.data)
-    config = {**asdict(settings), "data_sha256": data.digest, "init_from_sha256": base_digest}
+    run, config = _settle(settings)
+    settings, folder, data, split, base, _ = run
     trainer = make_trainer(settings, accelerator, folder)
     with folder.claim(config) if trainer.is_global_zero else nullcontext():
         if folder.metrics.exists():
@@ -58,12 +65,16 @@ def train_fold(
         if make_logger and trainer.is_global_zero:
             trainer.logger = make_logger(folder)
             trainer.logger.log_hyperparams(config)
-        split = _split(settings, data)
-        model, record = _fit(trainer, accelerator, settings, data, split, base, folder)
+        model, record = _fit(trainer, accelerator, run)
         if not trainer.is_global_zero:
             return None
-        save_model(model, folder.model)
-        record |= _score(Predictor(model, accelerator), data, split, base, folder)
+        with hardware.full_precision():
+            model.calibration = calibrate(model, data.table, split, accelerator)
+            save_model(model, folder.model)
+            record |= score(model, accelerator, settings.trainer.engine, data, split, folder)
+        if record["test"]:
+            record["test"]["seen_by_init"] = count_seen_test_rows(base, data, split) if base else 0
+        record |= {"target": asdict(model.target), "task": data.task}
         write_json(folder.metrics, record)
         for logger in trainer.loggers:
             maes = {"final_val_mae": record["validation"], "test_mae": record["test"]}
@@ -75,80 +86,74 @@ def folder_of(settings: RunSettings) -> RunFolder:
     return RunFolder(Path(settings.run_dir).expanduser() / f"fold_{settings.fold}")
 
 
-def _split(settings: RunSettings, data: DataSet) -> Split:
-    held_out = 0 if settings.refit else settings.validation_rows
-    split = split_rows(data.table.test_fold, settings.fold, held_out)
-    if not settings.test:
-        return replace(split, test=split.test[:0])
-    if not len(split.test) and settings.fold != "all":
-        raise InputError(f"fold {settings.fold} has no test rows: use fold=all, or test=false")
-    return split
+def _settle(settings: RunSettings) -> tuple[Run, dict[str, Any]]:
+    """The run, and the config that identifies it."""
+    folder, base, base_digest = folder_of(settings), None, None
+    settings = as_begun(settings, folder)
+    if settings.init_from:
+        path = base_path(settings.init_from, folder)
+        base, base_digest = load_model(path), file_hash(path)
+        settings = with_base(settings, base)
+        if settings.replay.enabled:
+            base.target.require_energy("replay.enabled=true")
+    refuse_shards_as_data(settings.data)
+    data = open_data(data_as_begun(settings.data, folder))
+    split = choose_split(settings, data)
+    settings = with_data(settings, data, split)
+    teacher_digest = shards_digest(settings.teacher.folders)
+    config = asdict(settings) | {"teacher_sha256": teacher_digest, "data_sha256": data.digest}
+    config["init_from_sha256"] = base_digest
+    return Run(settings, folder, data, split, base, teacher_digest), config
 
 
-def _fit(
-    trainer: Trainer,
-    accelerator: str,
-    settings: RunSettings,
-    data: DataSet,
-    split: Split,
-    base: Model | None,
-    folder: RunFolder,
-) -> tuple[Model, dict[str, Any]]:
+def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str, Any]]:
+    settings, folder, data, split, base, teacher_digest = run
     hardware.tune_process(settings.trainer, accelerator)
-    graphs = GraphCache(data.folder, settings.graph, settings.symmetry)
+    others: dict[str, Frames] = {}
+    if teacher_digest:
+        others["teacher"] = teacher_frames(settings, data, split, teacher_digest)
+    graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_slopes)
     model = starting_model(settings, data, graphs, split, base)
-    batches = FoldData(data.table, graphs, split.train, settings)
+    if base and settings.replay.enabled:
+        others["replay"] = replay_frames(settings, model, base.elements)
+    batches = FoldData(data.table, graphs, split.train, settings, model.target, others)
     schedule = Schedule(settings.schedule, batches, settings.trainer.devices * trainer.num_nodes)
     bf16 = hardware.use_bf16(settings.trainer, accelerator)
     compiled = hardware.use_compiler(settings.trainer)
-    module = FormationEnergy(model.network, settings, schedule, bf16, compiled)
+    module = FormationEnergy(
+        model.network, settings, schedule, bf16, compiled, model.target, model.siblings
+    )
+    batches.padded = getattr(module.passes, "needs_padding", compiled)
 
-    counts = data.table.compositions(split.validation)
-    rows = split.validation[~np.delete(counts, model.elements, axis=1).any(axis=1)]
-
-    def validate() -> float:
-        predictions = cached_predictions(model.network, graphs, rows)
-        return float(np.abs(predictions - data.table.labels[rows]).mean())
-
-    monitor = Monitor(folder, validate if len(rows) else None)
+    own = Frames(data.table, graphs, split.train, split.validation)
+    validation = Validation(model, settings, own, others.get("teacher"))
+    monitor = Monitor(
+        folder, (lambda: validation.errors(module.target)) if validation.has_rows else None
+    )
     trainer.callbacks.append(monitor)  # type: ignore[attr-defined]
-    resume = folder.checkpoint if folder.checkpoint.exists() else None
-    saved = torch.load(resume, "cpu", weights_only=True) if resume else None
+    saved = folder.read_checkpoint()
     if saved and saved["eform"]["progress"] >= 1:
         # Killed while it wrote the results.
         module.load_state_dict(saved["state_dict"])
         monitor.load_state_dict(saved["callbacks"][monitor.state_key])
     else:
-        log.info("%s %s on %s", "Resuming" if resume else "Training", folder.path, data.name)
+        log.info("%s %s on %s", "Resuming" if saved else "Training", folder.path, data.name)
+        resume = folder.checkpoint if saved else None
         trainer.fit(module, datamodule=batches, ckpt_path=resume, weights_only=True)
     last = monitor.history[-1] if monitor.history else {}
-    return model, {
+    return replace(model, target=module.target), {
         "format": FORMAT,
         "data": data.provenance,
         "fold": settings.fold,
-        "unit": "eV/atom",
+        "unit": model.target.unit,
         "training": {
             "rows": len(split.train),
             **{name: last.get(name) for name in ("steps", "epochs", "seconds")},
-            "parameters": sum(parameter.numel() for parameter in model.network.parameters()),
+            "parameters": sum(parameter.numel() for parameter in module.parameters()),
             "accelerator": accelerator,
             "threads": torch.get_num_threads(),
             "precision": "bf16" if bf16 else "fp32",
             "init_from": model.provenance["init_from"],
+            "teachers": model.provenance["teachers"],
         },
     }
-
-
-def _score(
-    predictor: Predictor, data: DataSet, split: Split, base: Model | None, folder: RunFolder
-) -> dict[str, Any]:
-    scores: dict[str, Any] = {"validation": None, "test": None}
-    if len(split.validation):
-        scores["validation"] = write_predictions(
-            predictor, data.table, split.validation, folder.validation
-        )
-    if len(split.test):
-        scores["test"] = write_predictions(predictor, data.table, split.test, folder.predictions)
-        scores["test"]["seen_by_init"] = count_seen_test_rows(base, data, split) if base else 0
-        write_formulas(data.table, split.test, folder.formulas)
-    return scores

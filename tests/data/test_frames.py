@@ -1,0 +1,177 @@
+"""Forces and stress, as people store them."""
+
+import ase.io
+import numpy as np
+import pytest
+import torch
+from ase.build import bulk
+from ase.calculators.singlepoint import SinglePointCalculator
+from ase.constraints import FixAtoms
+from ase.stress import voigt_6_to_full_3x3_stress
+from support import random_crystal, random_model, toy_rows, write_parquet
+
+from eform import InputError
+from eform.crystal.graph import CrystalGraph, build_graph
+from eform.crystal.neighbors import GraphSettings
+from eform.data.folds import split_rows
+from eform.data.graph_cache import GraphCache
+from eform.data.sources import DataSettings, open_data
+from eform.model.forces import respond
+
+FORCES = np.array([[0.5, -1.0, 0.25], [-0.5, 1.0, -0.25]])
+VOIGT = np.array([0.01, 0.02, 0.03, 0.004, 0.005, 0.006])
+STRESS = voigt_6_to_full_3x3_stress(VOIGT)
+
+
+def frame(info=None, arrays=None, **results):
+    atoms = bulk("Si")
+    atoms.info.update(info or {})
+    atoms.arrays.update(arrays or {})
+    if results:
+        atoms.calc = SinglePointCalculator(atoms, **results)
+    return atoms
+
+
+def frames_of(path, frames=None, **options):
+    if frames:
+        ase.io.write(path, frames)
+    return open_data(DataSettings("file", str(path), **{"label": None, "frames": True, **options}))
+
+
+VIRIAL = -STRESS * bulk("Si").get_volume()
+WHOLE = {"energy": -10.0, "forces": FORCES, "stress": VOIGT}
+FIXED = frame(**WHOLE)
+FIXED.set_constraint(FixAtoms([0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "atoms", "keys"),
+    [
+        ("a.extxyz", frame(**WHOLE), {}),
+        ("a.traj", frame(**WHOLE), {}),
+        ("a.db", frame(**WHOLE), {}),
+        ("a.extxyz", frame({"virial": VIRIAL}, energy=-10.0, forces=FORCES), {}),
+        (
+            "a.extxyz",
+            frame(
+                {"REF_energy": -10.0, "REF_virials": VIRIAL.ravel()},
+                {"REF_forces": FORCES},
+                energy=1.0,
+                forces=0 * FORCES,
+                stress=0 * VOIGT,
+            ),
+            {},
+        ),
+        (
+            "a.extxyz",
+            frame({"dft_e": -10.0, "w": VIRIAL.ravel()}, {"dft_f": FORCES}, stress=0 * VOIGT),
+            {"label": "dft_e", "forces": "dft_f", "virial": "w"},
+        ),
+    ],
+)
+def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
+    data = frames_of(tmp_path / name, [atoms], **keys)
+    row = data.table.row(0)
+    assert (row.label, data.target.scale, data.learns_slopes) == (-5.0, "total", True)
+    np.testing.assert_allclose(row.forces, FORCES, atol=1e-7)
+    np.testing.assert_allclose(row.stress, STRESS, atol=1e-9)
+
+
+def test_a_fixed_atom_keeps_its_force(tmp_path):
+    with ase.io.Trajectory(tmp_path / "a.traj", "w") as trajectory:
+        trajectory.write(FIXED)
+    np.testing.assert_allclose(frames_of(tmp_path / "a.traj").table.forces, FORCES)
+
+
+def test_any_label_may_be_missing_but_not_all(tmp_path):
+    frames = [frame(**{name: value}) for name, value in WHOLE.items()]
+    table = frames_of(tmp_path / "a.extxyz", frames).table
+    found = [table.row(row) for row in range(3)]
+    assert [np.isfinite(row.label) for row in found] == [True, False, False]
+    assert [row.forces is not None for row in found] == [False, True, False]
+    assert [row.stress is not None for row in found] == [False, False, True]
+    with pytest.raises(InputError, match="frame 4: it has no energy, forces or stress"):
+        frames_of(tmp_path / "a.extxyz", [*frames, frame()])
+    with pytest.raises(InputError, match="no frame has 'dft_f' for its forces"):
+        frames_of(tmp_path / "a.extxyz", [frame(**WHOLE)], forces="dft_f")
+
+
+def test_groups_stay_on_one_side_of_every_split(tmp_path):
+    parents = np.random.default_rng(0).integers(30, size=120)
+    frames = [frame({"parent": f"p{parent}"}, **WHOLE) for parent in parents]
+    table = frames_of(tmp_path / "a.extxyz", frames).table
+    for fold in range(5):
+        split = split_rows(table.test_fold, fold, 3000, table.groups)
+        sides = [set(parents[rows]) for rows in (split.train, split.validation, split.test)]
+        assert all(sides)
+        assert sum(map(len, sides)) == len(set(parents))
+
+
+def test_each_trajectory_of_a_folder_is_a_group(tmp_path):
+    for name in ("a", "b"):
+        ase.io.write(tmp_path / f"{name}.traj", [frame(**WHOLE)] * 2)
+    ase.io.write(tmp_path / "POSCAR", frame())
+    table = frames_of(tmp_path).table
+    assert table.ids.tolist() == ["a.traj#1", "a.traj#2", "b.traj#1", "b.traj#2"]
+    assert table.groups[0] == table.groups[1] != table.groups[2] == table.groups[3]
+
+
+def test_a_group_in_two_test_folds_is_refused(tmp_path):
+    frames = [frame({"parent": "p", "test_fold": fold}, **WHOLE) for fold in (0, 1)]
+    with pytest.raises(InputError, match="frames of p have several values of test_fold"):
+        frames_of(tmp_path / "a.extxyz", frames)
+
+
+@pytest.mark.parametrize(("per_cell", "label"), [(None, -10.0), (False, -10.0), (True, -5.0)])
+def test_a_cells_energy_is_not_taken_per_atom_in_silence(tmp_path, caplog, per_cell, label):
+    options = {"label": "energy", "frames": False, "per_cell": per_cell}
+    assert frames_of(tmp_path / "a.extxyz", [frame(energy=-10.0)], **options).table.labels == label
+    assert ("data.per_cell=true" in caplog.text) is (per_cell is None)
+
+
+def test_the_label_picks_a_parquet_column_and_names_the_target(tmp_path, caplog):
+    path = str(write_parquet(tmp_path / "a.parquet", [row | {"gap": 2.0} for row in toy_rows(3)]))
+    assert (open_data(DataSettings("file", path)).table.labels < 0).all()
+    gaps = open_data(DataSettings("file", path, "gap", "eV"))
+    assert (str(gaps.target), gaps.target.is_energy) == ("gap (eV)", False)
+    assert gaps.table.labels.tolist() == [2.0] * 3
+    assert not caplog.text
+    assert open_data(DataSettings("file", path, "gap")).target.is_energy
+    assert "set data.unit" in caplog.text
+
+
+def test_a_tasks_local_copy_must_be_its_official_file(tmp_path):
+    (tmp_path / "phonons.json").write_text('{"data": []}')
+    with pytest.raises(InputError, match="not the official file of matbench_phonons"):
+        open_data(DataSettings("matbench", str(tmp_path / "phonons.json"), task="phonons"))
+
+
+@pytest.fixture
+def random_data(tmp_path):
+    rows = [{"id": str(i), "atoms": random_crystal(i), "e_form": 0.0} for i in range(8)]
+    return open_data(DataSettings("file", str(write_parquet(tmp_path / "a.parquet", rows))))
+
+
+def test_cached_graphs_for_forces_are_those_built_afresh(random_data):
+    rows, settings = np.array([6, 1, 3]), GraphSettings(8)
+    cached = GraphCache(random_data.folder, settings, 0.01, forces=True).arrays(rows)
+    fresh = build_graph([random_data.table.crystal(row) for row in rows], settings)
+    network, again = random_model().network, CrystalGraph.from_arrays(cached, torch.float32)
+    torch.testing.assert_close(respond(network, again), respond(network, fresh), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+@pytest.mark.parametrize("cut", ["tables/*/positions.npy", "graphs/*/vector", "graphs/*/nodes"])
+def test_a_cut_cache_is_built_again(empty_cache, random_data, tmp_path, cut, recorded):
+    def arrays():
+        data = open_data(DataSettings("file", str(tmp_path / "a.parquet")))
+        graphs = GraphCache(data.folder, GraphSettings(8), 0.01)
+        return {"positions": data.table.positions.copy(), **graphs.arrays(np.arange(8))}
+
+    whole, (file,) = arrays(), empty_cache.glob(cut)
+    content = file.read_bytes()
+    file.unlink()
+    file.write_bytes(content[: len(content) // 2])
+    if not recorded:
+        (file.parent / "sizes.json").unlink()
+    np.testing.assert_equal(arrays(), whole)

@@ -1,0 +1,29 @@
+from dataclasses import asdict
+
+import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from eform.cli.hydra_app import typed
+from eform.defaults import CONF
+from eform.training.folder import flatten
+from eform.training.settings import RunSettings, SpringSettings
+
+
+def composed(*overrides):
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        config = compose("train", list(overrides))
+    return OmegaConf.masked_copy(config, [key for key in config if key != "logger"])
+
+
+def test_the_configs_and_the_dataclasses_have_the_same_keys_and_values():
+    config = composed()
+    expected = RunSettings(config.run_dir, springs=SpringSettings(enabled=None))
+    assert flatten(OmegaConf.to_container(config)) == flatten(asdict(expected))
+    assert SpringSettings().enabled is False
+
+
+@pytest.mark.parametrize("experiment", sorted(path.stem for path in CONF.glob("experiment/*")))
+def test_every_experiment_is_valid(experiment):
+    config = composed(f"experiment={experiment}", "init_from=a", "teacher.shards=b")
+    assert typed(RunSettings, config).teacher.folders[0].name == "b"

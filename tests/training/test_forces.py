@@ -1,0 +1,222 @@
+"""Learning forces from DFT frames, from a teacher, and from the base model itself."""
+
+import pickle
+from dataclasses import replace
+
+import ase.io
+import numpy as np
+import pytest
+import torch
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from support import read_csv, toy_settings, write_parquet
+
+import eform
+from eform.crystal.graph import CrystalGraph, build_graph
+from eform.crystal.record import as_crystal
+from eform.data.graph_cache import GraphCache
+from eform.data.sources import DataSettings, open_data
+from eform.data.table import CrystalTable
+from eform.labelling.run import LabelSettings, Potential, label
+from eform.labelling.springs import SpringBatches
+from eform.model.file import load_model
+from eform.model.forces import Response
+from eform.model.network import energy_per_atom, network_inputs
+from eform.training.batches import FoldData
+from eform.training.local import without_cell_mean
+from eform.training.losses import frame_errors
+from eform.training.monitor import Monitor
+from eform.training.run import train_fold
+from eform.training.settings import ReplaySettings, SpringSettings, TeacherSettings
+
+AUTO = SpringSettings(enabled=None, batch_atoms=8, max_atoms=4)
+
+
+def copper_frames(count):
+    rng, frames = np.random.default_rng(0), []
+    for seed in range(count):
+        atoms = bulk("Cu", a=rng.uniform(3.5, 3.7), cubic=True)
+        atoms.rattle(0.08, seed)
+        atoms.calc = EMT()
+        atoms.get_stress()
+        atoms.calc.results["energy"] -= 4 * 3.5
+        frames.append(atoms)
+    return frames
+
+
+@pytest.fixture(scope="module")
+def frames(tmp_path_factory):
+    path, frames = tmp_path_factory.mktemp("frames") / "copper.extxyz", copper_frames(60)
+    for atoms, missing in zip(frames, ["energy", "forces", "stress"] * 4, strict=False):
+        del atoms.calc.results[missing]
+    ase.io.write(path, frames)
+    return path
+
+
+def force_settings(run_dir, frames, steps, **changes):
+    data = DataSettings("file", str(frames), None, frames=True)
+    return replace(toy_settings(run_dir, frames, steps, springs=AUTO, **changes), data=data)
+
+
+def test_frames_with_gaps_teach_forces_and_total_energies(tmp_path, frames):
+    metrics = train_fold(force_settings(tmp_path, frames, 80))
+    typical = np.nanmean(np.abs(open_data(force_settings("", frames, 1).data).table.forces))
+    assert metrics["test"]["force_mae"] < typical / 3
+    assert metrics["target"]["scale"] == "total"
+    assert read_csv(tmp_path / "fold_0/history.csv")[-1]["val_force_mae"]
+    atoms = copper_frames(61)[-1]
+    energy, atoms.calc = atoms.get_potential_energy(), eform.Calculator(tmp_path)
+    assert atoms.get_potential_energy() == pytest.approx(energy, abs=0.2)
+
+
+def test_missing_labels_and_padding_do_not_count_and_hot_frames_count_less():
+    nan = np.nan
+    arrays = {
+        "numbers": np.ones(3, int),
+        "weight": np.array([1.0, 1, 0]),
+        "batch": np.array([0, 1, 0]),
+        "nodes": np.array([1, 1, 0]),
+        "label": np.array([nan, 2, 0]),
+        "forces": np.array([[100.0] * 3, [0.1] * 3, [0] * 3]),
+        "virial": np.full((3, 3, 3), nan),
+    }
+    graph = CrystalGraph.from_arrays(arrays, torch.float32)
+    zeros = [torch.zeros(shape, requires_grad=True) for shape in (3, (3, 3), (3, 3, 3))]
+    terms = frame_errors(Response(*zeros), graph, hot_force=1.0)
+    assert [term.error.item() for term in terms.values()] == pytest.approx([2, 50.05, 0])
+    assert terms["force"].weighted.item() == pytest.approx((1 + 0.1) / 2, rel=0.01)
+    sum(term.weighted for term in terms.values()).backward()
+    assert all(one.grad.isfinite().all() for one in zeros)
+
+
+def test_forces_are_not_ignored_in_silence_nor_taught_as_minima(tmp_path, caplog):
+    frames = copper_frames(10)
+    for index, atoms in enumerate(frames):
+        atoms.info["e_form"] = 0.0
+        atoms.calc.results["forces"] *= index < 7
+        atoms.calc.results["stress"] *= 0
+    ase.io.write(path := tmp_path / "a.extxyz", frames)
+    settings = toy_settings(tmp_path, path, 1, springs=AUTO, fold="all", refit=True)
+    train_fold(settings)
+    assert "experiment=forces" in caplog.text
+    assert "7 training rows are not at rest" in caplog.text
+    springs = SpringBatches(open_data(settings.data).table, np.arange(10), settings.graph, AUTO)
+    assert springs.rows.tolist() == [7, 8, 9]
+
+
+def test_a_local_network_starts_near_its_base():
+    base = load_model("matbench")
+    crystals = [
+        as_crystal(bulk(metal + anion, "rocksalt", a))
+        for metal in ("Li", "Na", "Mg", "Ti")
+        for anion, a in (("O", 4.3), ("Cl", 5.4), ("S", 5.2))
+    ]
+    graph = build_graph(crystals, base.graph)
+    local = without_cell_mean(base.network, [graph])
+    before, after = (
+        energy_per_atom(network(*network_inputs(graph), len(crystals)), graph)
+        for network in (base.network, local)
+    )
+    assert not local.settings.cell_mean
+    assert (after - before).abs().mean() < 0.01
+
+
+@pytest.mark.parametrize("engine", ["auto", "torch"])
+def test_distant_fragments_add_up_once_the_network_is_local(
+    tmp_path, frames, random_model_path, engine
+):
+    settings = force_settings(tmp_path, frames, 3, init_from=str(random_model_path))
+    train_fold(replace(settings, model=replace(settings.model, cell_mean=False)))
+    first, second = (bulk(name, "rocksalt", 5.0, cubic=True) for name in ("NaCl", "MgO"))
+    second.translate([20, 20, 20])
+    for atoms in (first, second):
+        atoms.cell = [40, 40, 40]
+
+    def gaps(model):
+        crystals = [as_crystal(atoms) for atoms in (first, second, first + second)]
+        one, other, both = eform.load(model, engine=engine).results(crystals, forces=True)
+        forces = np.concatenate([one.forces, other.forces])
+        return abs((one.value + other.value) / 2 - both.value), np.abs(forces - both.forces).max()
+
+    assert max(gaps(tmp_path)) < 1e-5
+    assert min(gaps(random_model_path)) > 1e-3
+
+
+def test_replay_keeps_what_the_base_knew(tmp_path, frames, random_model_path):
+    others = [bulk(name, "rocksalt", 5.0) for name in ("NaCl", "MgO", "LiF", "TiN", "KBr")]
+    ase.io.write(tmp_path / "others.extxyz", others)
+    replay = ReplaySettings(True, str(tmp_path / "others.extxyz"), 30, 16, energy_weight=4.0)
+    drift = {}
+    for name, options in (("plain", ReplaySettings()), ("replay", replay)):
+        base = str(random_model_path)
+        train_fold(force_settings(tmp_path / name, frames, 25, init_from=base, replay=options))
+        before, after = (eform.load(model).predict(others) for model in (base, tmp_path / name))
+        drift[name] = np.abs(after - before).mean()
+    assert drift["replay"] < drift["plain"] / 2
+
+
+def test_replay_makes_up_crystals_of_the_bases_elements(tmp_path, frames, random_model_path):
+    replay = ReplaySettings(True, frames=12, batch_atoms=16)
+    train_fold(force_settings(tmp_path, frames, 2, init_from=str(random_model_path), replay=replay))
+    assert float(read_csv(tmp_path / "fold_0/history.csv")[0]["replay_force_mae"]) < 1e-3
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    """The settings of a run on metals and EMT's frames of fold 0's training rows."""
+    folder, rng = tmp_path_factory.mktemp("teacher"), np.random.default_rng(0)
+    rows = []
+    for index in range(30):
+        atoms = bulk(rng.choice(["Cu", "Ni"]), a=rng.uniform(3.5, 3.6), orthorhombic=True)
+        atoms.calc = EMT()
+        energy = atoms.get_potential_energy() / len(atoms)
+        rows.append({"id": f"m{index}", "atoms": atoms, "e_form": energy, "test_fold": index % 5})
+    teacher = TeacherSettings(str(folder / "shards"), batch_atoms=16, held_out=0.3)
+    data = write_parquet(folder / "metals.parquet", rows)
+    settings = toy_settings(folder / "run", data, 8, springs=AUTO, teacher=teacher)
+    plan = LabelSettings(0, 3000, 60, 60, 8, 0, {"small": 1.0})
+    label(open_data(settings.data), plan, Potential(EMT, {"name": "EMT"}), folder / "shards")
+    train_fold(settings)
+    return settings
+
+
+def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path):
+    last = read_csv(f"{taught.run_dir}/fold_0/history.csv")[-1]
+    assert float(last["val_mae"]) > 0 and float(last["val_teacher_force_mae"]) > 0
+    assert "spring_force_mae" not in last
+    base = taught.run_dir
+    for name in ("child", "grandchild"):
+        metrics = train_fold(toy_settings(tmp_path / name, taught.data.path, 1, init_from=base))
+        assert [teacher["name"] for teacher in metrics["training"]["teachers"]] == ["EMT"]
+        base = str(tmp_path / name)
+
+
+def test_shards_of_another_folds_rows_are_refused(taught, tmp_path):
+    with pytest.raises(eform.InputError, match="are validation or test rows of fold 1"):
+        train_fold(replace(taught, run_dir=str(tmp_path), fold=1))
+
+
+def test_a_run_with_a_teacher_resumes_exactly(taught, tmp_path, monkeypatch):
+    def stop(self, trainer, *rest):
+        if trainer.global_step == 5:
+            raise RuntimeError("stopped")
+
+    trainer = replace(taught.trainer, checkpoint_minutes=0)
+    stopped = replace(taught, run_dir=str(tmp_path), trainer=trainer)
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="stopped"):
+        patch.setattr(Monitor, "on_train_batch_start", stop)
+        train_fold(stopped)
+    train_fold(stopped)
+    whole, resumed = (f"{one.run_dir}/fold_0/predictions.csv" for one in (taught, stopped))
+    assert read_csv(resumed) == read_csv(whole)
+
+
+def test_a_spawned_loader_gets_the_same_batches_without_the_trainer(taught):
+    data = open_data(taught.data)
+    graphs = GraphCache(data.folder, taught.graph, taught.symmetry)
+    batches = FoldData(data.table, graphs, np.arange(12), taught)
+    batches.trainer = lambda: "which cannot be pickled"
+    copy = pickle.loads(pickle.dumps(batches))
+    assert isinstance(copy.table, CrystalTable)
+    ours, theirs = (one.batch(3, np.array([1, 4]))["energies"].to_dict() for one in (batches, copy))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

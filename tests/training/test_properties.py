@@ -1,0 +1,91 @@
+"""Targets that are no energy, and ensembles inside a fold."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
+
+import eform
+from eform.crystal.graph import CrystalGraph, build_graph
+from eform.crystal.neighbors import GraphSettings
+from eform.crystal.record import as_crystal
+from eform.data.packing import pad
+from eform.data.sources import DataSettings
+from eform.model.file import load_model
+from eform.model.target import Target
+from eform.training.pooling import pooled
+from eform.training.run import train_fold
+from eform.training.settings import SpringSettings
+
+
+def property_settings(folder, values, steps, pooling=None, **changes):
+    rows = [row | {"peak": values(row["atoms"])} for row in toy_rows(100)]
+    path = write_parquet(folder / "peaks.parquet", rows)
+    settings = toy_settings(folder / "run", path, steps, springs=SpringSettings(enabled=None))
+    data = DataSettings("file", str(path), "peak", "cm^-1", pooling=pooling)
+    return replace(settings, data=data, **changes)
+
+
+def lightest(atoms):
+    return 5000 / atoms.get_masses().min() ** 1.5
+
+
+@pytest.mark.parametrize("sharpness", [-3.0, 0.0, 2.0, 500.0])
+def test_a_padded_batch_pools_as_single_crystals_do(sharpness):
+    graph = build_graph([as_crystal(random_crystal(seed)) for seed in range(5)], GraphSettings(6))
+    arrays = {name: value.numpy() for name, value in graph.items() if name != "num_nodes"}
+    padded = CrystalGraph.from_arrays(pad(arrays, 40, 7), torch.float64)
+    atomic = np.random.default_rng(0).normal(-2, size=40) * (padded.weight.numpy() > 0)
+    parts = np.split(atomic, np.cumsum(arrays["nodes"]))[:-1]
+    expected = [Target("x", "", "learnt", sharpness=sharpness).pool(part) for part in parts]
+    found = pooled(torch.tensor(atomic), padded, sharpness)
+    assert found.tolist() == pytest.approx([*expected, 0, 0])
+    if sharpness > 100:
+        assert expected == pytest.approx([part.max() for part in parts])
+
+
+def test_an_ensemble_learns_a_property_and_names_it(tmp_path):
+    metrics = train_fold(property_settings(tmp_path, lightest, 80, members=2))
+    rows = read_csv(tmp_path / "run/fold_0/predictions.csv")
+    assert list(rows[0]) == ["id", "prediction", "target", "std"]
+    assert metrics["test"]["mae"] < np.std([float(row["target"]) for row in rows]) / 5
+    assert (metrics["unit"], metrics["target"]["name"]) == ("cm^-1", "peak")
+    last = read_csv(tmp_path / "run/fold_0/history.csv")[-1]
+    assert float(last["val_mae"]) == pytest.approx(metrics["validation"]["mae"], rel=1e-2)
+
+    model = load_model(tmp_path / "run")
+    assert model.target.sharpness != 0 and not model.network.core_radii.any()
+    singles = [replace(model, network=one, siblings=[], calibration={}) for one in model.networks]
+    first, second = (eform.Predictor(one).predict(salt()) for one in singles)
+    assert first != second
+    assert eform.load(tmp_path / "run").predict(salt()) == pytest.approx((first + second) / 2)
+    with pytest.raises(eform.InputError, match=r"predicts peak \(cm\^-1\)"):
+        eform.Calculator(tmp_path / "run")
+
+
+def test_a_sum_grows_with_the_cell(tmp_path):
+    settings = property_settings(tmp_path, lambda atoms: atoms.get_masses().sum(), 40, "sum")
+    train_fold(settings)
+    one, two = eform.load(settings.run_dir).predict([salt(), salt().repeat((2, 1, 1))])
+    assert one == pytest.approx(salt().get_masses().sum(), rel=0.1)
+    assert two == pytest.approx(2 * one, rel=1e-4)
+
+
+def test_another_property_gets_a_new_head_on_the_same_body(tmp_path, random_model_path):
+    settings = property_settings(tmp_path, lightest, 1, init_from=str(random_model_path))
+    train_fold(replace(settings, optimizer=replace(settings.optimizer, lr=1e-9)))
+    base, tuned = load_model(random_model_path).network, load_model(settings.run_dir).network
+    torch.testing.assert_close(tuned.blocks.state_dict(), base.blocks.state_dict())
+    assert tuned.readout.abs().max() < 1e-6 < base.readout.abs().max()
+
+    energies = toy_settings(tmp_path / "back", settings.data.path, 1, init_from=settings.run_dir)
+    train_fold(energies)
+    assert torch.equal(load_model(energies.run_dir).network.core_radii, base.core_radii)
+
+
+def test_springs_refuse_another_property(tmp_path):
+    settings = property_settings(tmp_path, lightest, 1, springs=SpringSettings(enabled=True))
+    with pytest.raises(eform.InputError, match="is for energies, and not for peak"):
+        train_fold(settings)
