@@ -13,6 +13,7 @@ from support import SHARED, local_server, salt
 from eform import InputError
 from eform.data import json_stream, matbench
 from eform.data.matbench import TASKS
+from eform.data.sources import DataSettings, open_data
 
 PHONONS = SHARED / "data" / "matbench_phonons.json.gz"
 STRUCTURE = AseAtomsAdaptor.get_structure(salt()).as_dict()
@@ -56,6 +57,10 @@ def test_each_task_is_fetched_once_and_read_with_its_own_ids(name, empty_cache, 
     assert matbench.official_task(digest).name == name
     rows = matbench.read_json(empty_cache / task.file_name, name)
     assert [(row.id, row.label) for row in rows] == [(task.id(0), 1.5), (task.id(1), 2)]
+    data = open_data(DataSettings(task=name))
+    assert (data.task, data.target.name, data.target.unit) == (name, task.label, task.unit)
+    assert data.target.is_energy == (name == "mp_e_form")
+    assert (data.provenance["official"], data.table.ids[1]) == (True, task.id(1))
 
 
 def test_an_unknown_task_is_told_the_others():

@@ -142,8 +142,9 @@ def test_the_first_calculator_is_built_alone(tmp_path):
 def test_the_default_stays_matbench_and_a_corpus_keeps_its_caveat(tmp_path, monkeypatch):
     monkeypatch.setattr(named, "DEFAULT", "universal")
     config = {"name": "eform", "calculator": {"_target_": "eform.Calculator", "model": None}}
-    identity = _potential(config, None, tmp_path).identity
-    assert identity["model"] == named.file_hash(named.NAMED["matbench"].path)
+    potential = _potential(config, None, tmp_path)
+    assert potential.identity["model"] == named.file_hash(named.NAMED["matbench"].path)
+    assert potential.make_calculator().predictor.engine == "native"
     corpus = open_corpus(CorpusSettings("file", str(FIXTURES / "format_1/copper.parquet")))
     standings = collect(replace(corpus, caveat="GGA & r2SCAN"), [FIXTURES / "format_1/ordering"])
     write_report(standings, tmp_path / "report.html")

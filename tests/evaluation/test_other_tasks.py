@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import json
 import runpy
 import shutil
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from hydra import compose, initialize_config_dir
-from support import FIXTURES
+from pymatgen.io.ase import AseAtomsAdaptor
+from support import FIXTURES, local_server, salt
 
 from eform import InputError
 from eform.cli.hydra_app import CONF
@@ -36,6 +38,8 @@ def write_run(run_dir, name, error=20.0, **training):
         rows.assign(formula="NaCl").to_csv(folder / "formulas.csv", index=False)
         target = 100.0 + rows.index
         rows = rows.assign(prediction=target + error, target=target, std=1 + rows.index / 8)
+        if task.rows > 2000:
+            del rows["std"]  # matbench is slow to read so many intervals
         rows.to_csv(folder / "predictions.csv", index=False)
         metrics = json.loads((folder / "metrics.json").read_text())
         metrics |= {"fold": fold, "task": name, "target": asdict(Target(task.label, task.unit))}
@@ -75,6 +79,39 @@ def test_matbench_accepts_all_other_tasks_in_one_submission():
     assert not benchmark.validate()
     maes = {name: scores["mae"]["mean"] for name, scores in benchmark.scores.items()}
     assert maes == {f"matbench_{name}": 20 for name in names}
+
+
+def test_a_task_goes_from_its_server_to_a_submission_that_repeats_it(empty_cache, monkeypatch):
+    from matbench.bench import MatbenchBenchmark
+
+    task, atoms = TASKS["jdft2d"], salt()
+    atoms.numbers[0] = 19
+    kinds = [AseAtomsAdaptor.get_structure(one).as_dict() for one in (salt(), atoms)]
+    # Only one row holds potassium, so one fold must guess it.
+    rows = [[kinds[row == 7], 50.0 + row % 3] for row in range(task.rows)]
+    file = gzip.compress(json.dumps({"data": rows}).encode())
+    train = ["-m", "fold=0,1,2,3,4", "data.task=jdft2d", "experiment=smoke", "schedule.length=2"]
+    with local_server(lambda request: (200, file)) as (url, requests):
+        served = replace(task, sha256=hashlib.sha256(file).hexdigest(), urls=(url,))
+        monkeypatch.setitem(TASKS, task.name, served)
+        assert run("train", [*train, "run_dir=runs/submission"]) == 0
+    assert len(requests) == 1
+    assert run("evaluate", ["run_dir=runs/submission"]) == 0
+    folder = Path("runs/submission/submission/matbench_v0.1_eform")
+    benchmark = MatbenchBenchmark.from_dict(first := results(folder))
+    assert not benchmark.validate()
+    summary = json.loads(Path("runs/submission/metrics.json").read_text())
+    assert summary["data"]["official"]
+    assert benchmark.scores[task.dataset]["mae"]["mean"] == pytest.approx(summary["mean"]["mae"])
+
+    # The script's commands find their own runs finished, and would refuse any other config.
+    def in_this_process(command, check):
+        assert run(command[3], command[4:]) == 0
+
+    (folder / "results.json.gz").unlink()
+    monkeypatch.setattr(subprocess, "run", in_this_process)
+    runpy.run_path(str(folder / "reproduce.py"))
+    assert results(folder)["tasks"] == first["tasks"]
 
 
 def test_the_uncertainty_is_what_matbench_itself_records():
