@@ -2,23 +2,27 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from calculators import Troubled, downloading, fragile_eform
-from support import FIXTURES, read_csv
+from support import FIXTURES, read_csv, toy_rows, toy_settings, write_parquet
 
 from eform import Calculator, InputError
 from eform.cli.evaluate_ordering import _potential
 from eform.crystal.record import as_crystal
+from eform.crystal.symmetry import prototype
 from eform.data.corpus import Corpus, Polymorph
 from eform.data.corpus_sources import CorpusSettings, open_corpus
+from eform.data.folds import split_rows
 from eform.evaluation.ordering.leaderboard import collect
 from eform.evaluation.ordering.outcomes import evaluate
 from eform.evaluation.ordering.runner import Potential, run_potential
 from eform.inference.relaxation import RelaxSettings
 from eform.model import named
 from eform.reports.ordering import write_report
+from eform.training.run import train_fold
 
 COPPER = [
     Polymorph(f"<i>{name}", as_crystal(bulk("Cu", name, a)), energy)
@@ -137,6 +141,19 @@ def test_the_first_calculator_is_built_alone(tmp_path):
     potential = Potential("downloading", partial(downloading, tmp_path), {})
     run_potential(potential, corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=2)
     assert (tmp_path / "downloads").read_text() == "one\n"
+
+
+def test_twins_of_validation_rows_are_seen_and_those_of_test_rows_are_not(tmp_path):
+    rows = toy_rows(30)
+    split = split_rows(np.array([row["test_fold"] for row in rows]), 0, 3000)
+    lattices = {split.train[0]: "fcc", split.validation[0]: "bcc", split.test[0]: "sc"}
+    for row, lattice in lattices.items():
+        rows[row]["atoms"] = bulk("Na", lattice, a=4.2)
+    train_fold(toy_settings(tmp_path, write_parquet(tmp_path / "toy.parquet", rows), steps=2))
+    config = {"name": "a", "calculator": {"_target_": "eform.Calculator", "model": str(tmp_path)}}
+    seen = _potential(config, None, tmp_path).seen
+    twins = [prototype(as_crystal(bulk("Na", lattice, a=4.5))) for lattice in lattices.values()]
+    assert [twin in seen for twin in twins] == [True, True, False]
 
 
 def test_the_default_stays_matbench_and_a_corpus_keeps_its_caveat(tmp_path, monkeypatch):

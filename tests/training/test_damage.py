@@ -17,6 +17,7 @@ from eform import InputError, storage
 from eform.cli.main import run
 from eform.evaluation.matbench.scores import read_folds
 from eform.evaluation.ordering.runner import read_potential
+from eform.model import named
 from eform.training import monitor
 from eform.training.folder import RunFolder
 from eform.training.run import train_fold
@@ -89,6 +90,20 @@ def test_the_drafts_of_a_killed_run_are_cleared():
     (draft := folder.path / f".{ended.pid}.checkpoint.ckpt").touch()
     with folder.claim(folder.read_config()):
         assert not draft.exists()
+
+
+def test_a_new_fold_starts_from_the_shipped_model_of_the_old_folds(monkeypatch, random_model_path):
+    def release(path, *earlier):
+        monkeypatch.setitem(named.NAMED, "matbench", named.NamedModel(path, earlier, ""))
+
+    def start(run_dir, fold):
+        train_fold(toy_settings(run_dir, "toy.parquet", steps=2, init_from="shipped", fold=fold))
+        return RunFolder(Path(run_dir, f"fold_{fold}")).read_config()["init_from_sha256"]
+
+    release(old := Path("run/fold_0/model.safetensors"))
+    first = start("old", 0)
+    release(random_model_path, old)
+    assert start("old", 1) == first != start("new", 1)
 
 
 def test_folds_that_one_name_gave_different_weights_are_not_averaged_silently(capsys):
