@@ -55,8 +55,7 @@ def correction(chemistry: Chemistry, scale: str) -> float:
     composition = Composition(dict(chemistry.counts))
     # They warn whenever they must guess, and guessing is what we ask of them.
     with warnings.catch_warnings(action="ignore"):
-        anion = sorted(composition.elements, key=lambda element: element.X)[-1].symbol
-        hubbards = MPRelaxSet.CONFIG["INCAR"]["LDAUU"].get(anion, {})
+        hubbards = _hubbards(composition)
         entry = compatibility.ComputedEntry(
             composition,
             0.0,
@@ -68,6 +67,19 @@ def correction(chemistry: Chemistry, scale: str) -> float:
         else:
             added = sum(adjustment.value for adjustment in _scheme_2020().get_adjustments(entry))
     return float(added / composition.num_atoms)
+
+
+@cache
+def needs_hubbard(symbols: tuple[str, ...]) -> bool:
+    """Whether the Materials Project computes a compound of these elements with +U."""
+    with warnings.catch_warnings(action="ignore"):
+        hubbards = _hubbards(Composition(dict.fromkeys(symbols, 1)))
+    return any(hubbards.get(symbol) for symbol in symbols)
+
+
+def _hubbards(composition: Composition) -> dict[str, float]:
+    anion = sorted(composition.elements, key=lambda element: element.X)[-1].symbol
+    return dict(MPRelaxSet.CONFIG["INCAR"]["LDAUU"].get(anion, {}))
 
 
 @cache

@@ -11,10 +11,13 @@ from scipy.optimize import linprog
 
 from eform.crystal.record import Crystal
 from eform.data.table import CrystalTable
+from eform.inference.reference import ELEMENTS, Reference, System
+from eform.inference.scales import elemental_energies
+
+__all__ = ["Hull", "Stability", "System"]
 
 # A whole phase diagram's cost grows exponentially; past this we solve for one composition.
 MAX_DIAGRAM_ELEMENTS = 4
-System = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -23,27 +26,47 @@ class Stability:
 
     `products` gives each decomposition product's share of the atoms.
     `compounds` counts the reference's compositions that hold exactly the candidate's elements.
+    `missing` are its elements that the reference lacks altogether: then the distance means nothing.
     """
 
     distance: float
     products: dict[str, float]
     compounds: int
+    missing: tuple[str, ...] = ()
 
 
 class Hull:
-    """The hull of a table's labels. Each pure element lies at zero, or lower if a label says so."""
+    """The hull of a reference's energies, or of a table's labels.
 
-    def __init__(self, table: CrystalTable, rows: np.ndarray | None = None) -> None:
-        rows = np.arange(len(table)) if rows is None else rows
-        rows = rows[np.argsort(table.labels[rows], kind="stable")]
-        counts = table.compositions(rows)
-        counts //= np.gcd.reduce(counts, axis=1, keepdims=True)
-        lowest = {count.tobytes(): index for index, count in reversed(list(enumerate(counts)))}
-        kept = sorted(lowest.values())
-        self._counts, self._labels = counts[kept], table.labels[rows[kept]]
+    Each pure element lies at zero, or lower if a row says so. On the scale `total`, zero is the
+    reference's own lowest energy of that element, or else the Materials Project's.
+    """
+
+    def __init__(self, table: CrystalTable | Reference, rows: np.ndarray | None = None) -> None:
+        if isinstance(table, Reference):
+            reference = table
+        else:
+            reference = Reference.of_table(table, np.arange(len(table)) if rows is None else rows)
+        self._zeros, energies = np.zeros(ELEMENTS), reference.energies
+        if reference.scale == "total":
+            own = reference.element_energies()
+            self._zeros = np.where(np.isnan(own), elemental_energies(), own)
+            energies = energies - reference.mean_of(self._zeros)
+        self._present = reference.counts.any(axis=0) & np.isfinite(self._zeros)
+        ranks = np.nan_to_num(energies, nan=np.inf).tolist()
+        lowest = np.array(
+            [min(same, key=ranks.__getitem__) for same in reference.formulas.values()], int
+        )
+        kept = lowest[np.isfinite(energies[lowest])]
+        kept = kept[np.argsort(energies[kept], kind="stable")]
+        self._counts, self._labels = reference.counts[kept], energies[kept]
         self._holds = np.ascontiguousarray(self._counts.T > 0)
         self._arity = self._holds.sum(axis=0)
         self.diagram = lru_cache(maxsize=64)(self._diagram)
+
+    def formation_energy(self, crystal: Crystal, energy: float) -> float:
+        """An energy on the reference's scale, measured from the elements, as in `diagram`."""
+        return energy - float(self._zeros[crystal.numbers].mean())
 
     def stability(self, crystal: Crystal, e_form: float) -> Stability:
         elements, counts = np.unique(crystal.numbers, return_counts=True)
@@ -56,7 +79,9 @@ class Hull:
         level = sum(entry.energy_per_atom * share for entry, share in ordered)
         products = {entry.composition.reduced_formula: float(share) for entry, share in ordered}
         compounds = int((self._arity[self._inside(system)] == len(system)).sum())
-        return Stability(float(e_form - level), products, compounds)
+        missing = tuple(chemical_symbols[number] for number in system if not self._present[number])
+        distance = float(self.formation_energy(crystal, e_form) - level)
+        return Stability(distance, products, compounds, missing)
 
     def _inside(self, system: System) -> np.ndarray:
         return np.flatnonzero(self._holds[list(system)].sum(axis=0) == self._arity)
