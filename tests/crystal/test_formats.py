@@ -1,4 +1,5 @@
 import gzip
+import re
 import subprocess
 import sys
 import zipfile
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from ase.build import bulk
 from ase.units import Bohr, Rydberg
+from pymatgen.core import Structure
+from pymatgen.io.pwscf import PWInput
 
 from eform.crystal.files import content
 from eform.crystal.files.fixed import fixed_flags
@@ -172,7 +175,7 @@ def test_refusals(saved, name, text, cause):
 
 
 def test_res_has_symmetry_and_may_hold_many(saved):
-    first, second = read_file(saved("a.res", RES + RES.replace("NA", "K")))
+    first, second = read_file(saved("a.res", RES + RES.replace("NA CL", "K+ Cl1-")))
     assert (first.atoms.symbols.formula, second.atoms.symbols.formula) == ("Na4Cl4", "K4Cl4")
     assert np.sort(first.atoms.get_all_distances(mic=True))[:, 1] == pytest.approx(2.8)
 
@@ -205,6 +208,7 @@ def test_espressos_lattices(saved, lattice, cell):
 
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_a_run_gives_its_last_step_or_all_with_their_results(saved, name, caplog):
+    assert_caesium_bromide(read_one(saved(name, re.sub(" (?=[a-z])", "\xa0", OUTPUTS[name]))))
     assert_caesium_bromide(read_one(path := saved(name, OUTPUTS[name])))
     results = [entry.atoms.calc.results for entry in read_file(path, every_step=True)]
     assert [found["energy"] for found in results] == pytest.approx([-5, -6], abs=1e-5)
@@ -230,6 +234,27 @@ def test_a_runs_folder_gives_its_last_structure_once(tmp_path, saved):
     assert names() == ["relax.out", "vasprun.xml"]
     saved("CONTCAR", POSCAR)
     assert names() == ["CONTCAR", "relax.out"]
+    saved("read_outcar.ipynb", "{}")
+    saved("old_outcar.txt", " vasp.6.4.2\n executed on LinuxIFC\n" + outcar())
+    assert names() == ["CONTCAR", "old_outcar.txt", "relax.out"]
+
+
+@pytest.mark.parametrize("name", ["ase.res", "ase.pwi", "pymatgen.res", "pymatgen.mcif", "pw.in"])
+def test_what_ase_and_pymatgen_write(tmp_path, name):
+    atoms = bulk("ZnO", "wurtzite", 3.25, c=5.2, u=0.38)
+    atoms.set_initial_magnetic_moments([1, 0, -1, 0])
+    structure, potentials = Structure.from_ase_atoms(atoms), {"Zn": "Zn.upf", "O": "O.upf"}
+    structure.add_site_property("magmom", [1, 0, -1, 0])
+    if name == "pw.in":
+        PWInput(structure, potentials).write_file(tmp_path / name)
+    elif name.startswith("pymatgen"):
+        structure.to(tmp_path / name)
+    else:
+        atoms.write(tmp_path / name, **{"pseudopotentials": potentials} if "pwi" in name else {})
+    found = read_one(tmp_path / name)
+    assert found.get_chemical_formula() == "O2Zn2"
+    distances = [np.sort(a.get_all_distances(mic=True), axis=None) for a in (found, atoms)]
+    np.testing.assert_allclose(*distances, atol=1e-4)
 
 
 def test_a_zip_is_read_as_a_folder(tmp_path, monkeypatch):

@@ -88,8 +88,9 @@ def test_results_and_odd_keys_are_written_for_ase_too(tmp_path):
 
 
 def test_what_was_computed_for_another_geometry_is_dropped(held):
-    kept = {"id": 7, "config_type": "bulk", "temperature": 300.0, "test_fold": 2}
+    kept = {"id": 7, "config_type": "bulk", "temperature": 300.0, "test_fold": 2, "image": 3}
     stale = {"e_form": -2.5, "e_above_hull": 0, "my_own": 1.5, "REF_virial": np.ones(9)}
+    stale["is_stable"] = True
     held.info = kept | stale
     held.arrays.update(REF_forces=np.ones((3, 3)), initial_magmoms=np.ones(3), tags=np.arange(3))
     held.calc = SinglePointCalculator(held, energy=-2.0)

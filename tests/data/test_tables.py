@@ -39,6 +39,16 @@ def test_a_faulty_first_row_is_never_taken_for_a_title(tmp_path, head, row, caus
         listed(tmp_path, f"{head}{row}\nLiF,-3.2\n")
 
 
+def test_an_accent_matches_as_macos_stores_it(tmp_path):
+    (tmp_path / "Re\u0301f.cif").touch()
+    assert listed(tmp_path, "R\xe9f,-1\n") == [("Re\u0301f.cif", -1)]
+
+
+def test_a_header_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no rows"):
+        listed(tmp_path, "id,e_form\n")
+
+
 def test_the_label_picks_a_parquet_column(tmp_path):
     row = {"lattice": [3, 0, 0, 0, 3, 0, 0, 0, 3], "numbers": [29], "frac_coords": [0, 0, 0]}
     pq.write_table(pa.Table.from_pylist([row | {"e_form": -1, "Gap": 2}]), path := tmp_path / "a")

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import unicodedata
 from collections import defaultdict
 from itertools import takewhile
 from operator import not_
@@ -67,6 +68,8 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
         listed[found[0]] = Listed(
             line, row_id, found[0], target, None if fold is None else int(fold)
         )
+    if not listed:
+        raise InputError("the table has a header, but no rows")
     return list(listed.values())
 
 
@@ -166,6 +169,11 @@ def _number(cell: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", name).lower()
+
+
 class _StructureFiles:
     """A folder's structure files, by name with or without the suffix."""
 
@@ -175,13 +183,13 @@ class _StructureFiles:
             if format_of(file.name):
                 unpacked = file.stem if file.suffix.lower() == ".gz" else file.name
                 for name in {file.name, unpacked, Path(unpacked).stem}:
-                    self._by_name[name.lower()].append(file)
+                    self._by_name[_folded(name)].append(file)
 
     def any_in(self, cells: list[str]) -> bool:
         return any(self.find(cell) for cell in cells)
 
     def find(self, row_id: str) -> list[Path]:
-        found = self._by_name.get(row_id.lower(), [])
+        found = self._by_name.get(_folded(row_id), [])
         # `a` means a.cif, though a.res or a.pwo lie beside it.
         found = [file for file in found if format_of(file.name) in SUFFIXES.values()] or found
         # Letter case decides only where it must, as between CO and Co.

@@ -31,6 +31,7 @@ class _Text(StringIO):
 
 def read_output(text: str, kind: str, source: str, every_step: bool) -> Iterator[Atoms]:
     """The last ionic step that is whole, or each of them."""
+    text = text.replace("\xa0", " ")  # from a web page; ASE looks for exact headings
     if _ENDS[kind] not in text:
         log.warning("%s stops before its run's end: only its whole steps are read", source)
         text = _whole_steps(text, kind)

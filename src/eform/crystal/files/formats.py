@@ -41,12 +41,18 @@ def suffix_of(name: str) -> str:
 def format_of(name: str) -> str | None:
     if kind := SUFFIXES.get(suffix := suffix_of(name)) or READ_ONLY_SUFFIXES.get(suffix):
         return kind
-    name = name.lower()
+    as_vasp_spells_it, name = name.startswith("OUTCAR"), name.lower()
     if "poscar" in name or "contcar" in name:
         return "vasp"
     if "vasprun" in name and ".xml" in name:
         return "vasp-xml"
-    return "vasp-out" if "outcar" in name and suffix not in (".py", ".sh", ".png") else None
+    is_outcar = "outcar" in name and (as_vasp_spells_it or suffix in ("", ".outcar"))
+    return "vasp-out" if is_outcar else None
+
+
+def may_be_structure(name: str) -> bool:
+    """Whether a name without a format of its own is worth a look at the file's start."""
+    return suffix_of(name) in SHARED_SUFFIXES or "outcar" in name.lower()
 
 
 def format_by_opening(content: bytes) -> str | None:

@@ -95,7 +95,7 @@ def _structure_files(
     kinds = {}
     for name in sorted(name for name in names if not name.startswith(".")):
         kind = format_of(name)
-        if kind is None and formats.suffix_of(name) in formats.SHARED_SUFFIXES:
+        if kind is None and formats.may_be_structure(name):
             kind = formats.format_by_opening(opening(name))
         if kind:
             kinds[name] = kind

@@ -44,7 +44,9 @@ def parse_res(text: str) -> Atoms:
         return [line.split()[1:] for line in lines if line.split()[0].upper() == instruction]
 
     cell = cellpar_to_cell([float(word) for word in given("CELL")[0][-6:]])
-    symbols = [w.capitalize() for words in given("SFAC") for w in words if w.isalpha()]
+    # A name may carry a charge, and be followed by its scattering factors.
+    names = [w.rstrip("+-0123456789") for words in given("SFAC") for w in words]
+    symbols = [name.capitalize() for name in names if re.match(r"[^-+.\d]", name)]
     symbols = ["H" if symbol == "D" else symbol for symbol in symbols]
     if unknown := [symbol for symbol in symbols if not atomic_numbers.get(symbol)]:
         raise InputError(f"{unknown[0]!r} is not an element")

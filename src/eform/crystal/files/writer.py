@@ -15,8 +15,8 @@ from eform.errors import InputError, printable
 from eform.storage import atomic_path, naming_full_disk
 
 _RESULT = re.compile(
-    r"energ|^e$|^e_|_e$|^d?ef|enthalp|force|stress|virial|pressure|label|target|^y$|hull|gap|mag"
-    r"|volume|rank|converged|steps|space_?group|unit_cell",
+    r"energ|^e$|^e_|_e$|^d?ef|enthalp|force|stress|virial|pressure|label|target|^y$|hull|gap|stab"
+    r"|(?<!i)mag|volume|rank|converged|steps|space_?group|unit_cell",
     re.I,
 )
 _CONDITION = re.compile(r"(^|_)(id|name|temp|temperature|weight|charge|time|version)$|^t$", re.I)
