@@ -128,8 +128,8 @@ def _find(header: Sequence[str], names: Iterable[str]) -> int | None:
 
 
 def _plain(name: str) -> str:
-    bare = re.sub(r"[(\[].*|[^a-z0-9]", "", name.lower().replace("δ", "delta"))
-    return re.sub("(m?ev)?(per)?(atom|fu|formula|formulaunit|cell)?$", "", bare) or bare
+    bare = re.sub(r"[(\[/].*|[^a-z0-9]", "", name.lower().replace("δ", "delta"))
+    return re.sub("(m?ev(per)?|per)(atom|fu|formula|formulaunit|cell)?$", "", bare)
 
 
 def _is_known(name: str) -> bool:

@@ -24,7 +24,9 @@ __all__ = ["Reference", "open_reference"]
 
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
 # Matbench's layout is an object too, and is far too large to be read whole.
-HOLDS_ENTRIES = re.compile(r'\s*\[|.*?(Entry"|entries"|"composition"|"formula)', re.DOTALL)
+HOLDS_ENTRIES = re.compile(
+    r'\s*(\[|{\s*"[A-Z])|.*?(Entry"|entries"|"composition"|"formula)', re.DOTALL
+)
 STATE_IT = f"state it with --reference-scale, as one of {', '.join(SCALES)}"
 
 
