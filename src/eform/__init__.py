@@ -6,17 +6,35 @@ from typing import TYPE_CHECKING, Any
 from eform.errors import InputError, UnsupportedElementError
 
 if TYPE_CHECKING:
+    from eform.api import predict, relax, screen
     from eform.inference.calculator import Calculator
     from eform.inference.predictor import Predictor, load
 
 __version__ = "0.1.0"
-__all__ = ["Calculator", "InputError", "Predictor", "UnsupportedElementError", "load"]
+__all__ = [
+    "Calculator",
+    "InputError",
+    "Predictor",
+    "UnsupportedElementError",
+    "load",
+    "predict",
+    "relax",
+    "screen",
+]
 
 # Imported on first use, so that `eform --help` and file-reading workers start without torch.
-_MODULES = {"Calculator": "calculator", "Predictor": "predictor", "load": "predictor"}
+_MODULES = {
+    "Calculator": "inference.calculator",
+    **dict.fromkeys(("Predictor", "load"), "inference.predictor"),
+    **dict.fromkeys(("predict", "relax", "screen"), "api"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'eform' has no attribute {name!r}")
-    return getattr(import_module(f"eform.inference.{_MODULES[name]}"), name)
+    return getattr(import_module(f"eform.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

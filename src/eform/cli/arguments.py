@@ -2,16 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import TypeVar
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from tqdm import tqdm
+from eform.errors import one_line, printable
+from eform.inference.model_source import ModelSource
+from eform.inference.relaxed import RelaxOptions
+from eform.progress import progress as progress
+from eform.progress import say
 
-from eform.inference.relaxation import RelaxSettings
+if TYPE_CHECKING:
+    from eform.model.target import Target
 
-Item = TypeVar("Item")
-FORMATS = "CIF, POSCAR, extxyz, pymatgen JSON, ASE .traj or .db, gzipped or not"
+FORMATS = "CIF, POSCAR, extxyz, JSON, .traj, .db, .res, VASP and Quantum ESPRESSO runs, .zip"
 
 
 def new_parser(command: str, purpose: str, example: str) -> argparse.ArgumentParser:
@@ -21,26 +26,82 @@ def new_parser(command: str, purpose: str, example: str) -> argparse.ArgumentPar
         epilog=f"Example:\n  {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
+    parser.add_argument("--model", help="a name from `eform models`, a model file or a run folder")
     parser.add_argument(
-        "--model", type=Path, help="a model file or a run folder (default: the shipped model)"
+        "--scale",
+        choices=("mp2019", "mp2020", "total"),
+        type=str.lower,
+        help="of the energies (default: the model's own, which is mp2019 for the named ones)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
+    parser.add_argument(
+        "--engine",
+        choices=("auto", "native", "torch"),
+        default="auto",
+        help="auto (default) is native where that can be built",
+    )
     return parser
 
 
-def add_relax_limits(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--fmax", type=float, default=RelaxSettings.fmax, help="in eV/Å (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--steps", type=int, default=RelaxSettings.steps, help="at most (default: %(default)s)"
-    )
+def model_source(options: argparse.Namespace) -> ModelSource:
+    return ModelSource(options.model, options.device, options.engine)
 
 
-def progress(items: Iterable[Item], name: str, total: int | None = None) -> Iterator[Item]:
-    """A bar on a terminal only: in a log file it would share its line with the refusals."""
-    return iter(tqdm(items, name, total, unit=" structures", delay=2, disable=None))
+def add_relax_limits(parser: argparse.ArgumentParser, rattle: float = 0.0) -> None:
+    parser.add_argument(
+        "--fmax", type=float, default=RelaxOptions.fmax, help="in eV/Å (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--steps", type=int, default=RelaxOptions.steps, help="at most (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--rattle",
+        type=float,
+        default=rattle,
+        help="noise in Å that takes a symmetric start off its saddle (default: %(default)s)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the rattle (default: %(default)s)")
+    parser.add_argument("--fix-cell", action="store_true", help="move the atoms alone")
+    parser.add_argument("--fix-symmetry", action="store_true", help="keep the space group")
+    parser.add_argument("--workers", type=int, help="processes (default: one a core, up to 16)")
+
+
+def relax_options(options: argparse.Namespace) -> RelaxOptions:
+    names = RelaxOptions.__dataclass_fields__
+    return RelaxOptions(**{name: value for name, value in vars(options).items() if name in names})
+
+
+def name_the_quantity(target: "Target", scale: str | None, asked: bool) -> None:
+    """On stderr. A pipe gets the line only where the numbers are not the usual ones."""
+    if asked or scale != "mp2019" or sys.stderr.isatty():
+        unit = f"in {target.unit}" if target.unit else "with no unit"
+        say(printable(f"{target.name} is {unit}" + (f", on the {scale} scale" if scale else "")))
 
 
 def report_refusal(source: str, cause: object) -> None:
-    tqdm.write(f"error: {source}: {cause}", sys.stderr)
+    say(f"error: {on_one_line(source)}: {on_one_line(str(cause))}")
+
+
+def report_doubt(source: str, doubt: str) -> None:
+    say(f"warning: {on_one_line(source)}: {doubt}")
+
+
+def on_one_line(text: str) -> str:
+    """A file's name must not start a line of its own, or steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in printable(text))
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print each warning once, as a line like the errors'."""
+    shown = set()
+
+    def show(message: Warning, *where: object, **more: object) -> None:
+        if (line := one_line(message)) not in shown:
+            shown.add(line)
+            say(f"warning: {line}")
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

@@ -1,68 +1,58 @@
 """`eform predict`."""
 
-import csv
+import math
 import sys
-from functools import cache, partial
-from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from eform.cli.arguments import FORMATS, new_parser, progress, report_refusal
-from eform.crystal.files.reader import Entry, read_paths
-from eform.crystal.record import as_crystal
-from eform.parallel import chunks, ordered_map
-from eform.storage import csv_cell
+from eform.cli import arguments as shared
+from eform.inference.estimates import CHUNK_ATOMS, predict_lines
+from eform.inference.inputs import read_inputs
+from eform.inference.scales import output_scale
+from eform.progress import progress, say
+from eform.storage import csv_cell, csv_writer
 
-if TYPE_CHECKING:
-    from eform.inference.predictor import Predictor
-
-CHUNK_ATOMS = 3000
-CHUNKS_WORTH_WORKERS = 8
+ERROR_BAR = ["std", "low", "high", "seen"]
 
 
+@shared.plain_warnings()
 def main(arguments: list[str]) -> int:
-    parser = new_parser(
+    parser = shared.new_parser(
         "predict",
-        "Write source, formula and e_form (eV/atom) of each structure to stdout, as CSV.",
-        "eform predict NaCl.cif candidates/ > energies.csv",
+        "Write source, formula and e_form (eV/atom) of each structure to stdout, as CSV.\n"
+        "A model of another property names the third column.",
+        "eform predict NaCl.cif candidates/ --std > energies.csv",
     )
-    parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {FORMATS}")
+    parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {shared.FORMATS}")
+    parser.add_argument(
+        "--std", action="store_true", help="add std, low and high (the 90%% interval), and seen"
+    )
     options = parser.parse_intermixed_args(arguments)
-    _predictor(options.model, options.device)  # refuse a bad model before any output
+    source = shared.model_source(options)
+    target = source.predictor.target
+    scale = output_scale(target, options.scale)
+    shared.name_the_quantity(target, scale, options.std or options.scale)
+    if options.std and source.predictor.why_no_std:
+        say(f"warning: {source.predictor.why_no_std}")
 
-    entries = chunks(read_paths(options.paths), CHUNK_ATOMS, lambda e: len(e.atoms or "?"))
-    head = list(islice(entries, CHUNKS_WORTH_WORKERS))
-    parallel = len(head) == CHUNKS_WORTH_WORKERS and options.device == "cpu"
-    work = partial(_predict_chunk, options.model, options.device)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["source", "formula", "e_form"])
+    extra = ERROR_BAR if options.std else []
+    writer = csv_writer(sys.stdout)
+    writer.writerow(["source", "formula", csv_cell(target.name), *extra])
     refused = False
-    rows = chain.from_iterable(ordered_map(work, chain(head, entries), parallel))
-    for source, formula, result in progress(rows, "Predicting"):
-        if isinstance(result, float):
-            writer.writerow([csv_cell(source), formula, f"{result:.6f}"])
-        else:
-            report_refusal(source, result)
+    lines = predict_lines(read_inputs(options.paths), source, scale, options.std, CHUNK_ATOMS)
+    for _, name, formula, outcome in progress(lines, "Predicting"):
+        if isinstance(outcome, str):
+            shared.report_refusal(name, outcome)
             refused = True
+            continue
+        values = [outcome.value, *map(outcome.error_bar().get, extra)]
+        writer.writerow([csv_cell(name), formula, *(_cell(v, target.is_energy) for v in values)])
+        for note in outcome.notes:
+            shared.report_doubt(name, note)
     return int(refused)
 
 
-@cache
-def _predictor(model: Path | None, device: str) -> "Predictor":
-    from eform.inference.predictor import load
-
-    return load(model, device)
-
-
-def _predict_chunk(
-    model: Path | None, device: str, entries: list[Entry]
-) -> list[tuple[str, str, object]]:
-    """Each entry's source, its formula, and its energy or the cause of its refusal."""
-    crystals = {i: as_crystal(e.atoms) for i, e in enumerate(entries) if e.atoms is not None}
-    outcomes = _predictor(model, device).outcomes(crystals.values())
-    return [
-        (e.source, crystals[i].formula, next(outcomes))
-        if i in crystals
-        else (e.source, "", e.error)
-        for i, e in enumerate(entries)
-    ]
+def _cell(value: object, is_energy: bool) -> object:
+    if not isinstance(value, float):
+        return value
+    # Another property may be of any size.
+    return "" if math.isnan(value) else format(value, ".6f" if is_energy else ".7g")

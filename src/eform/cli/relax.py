@@ -1,64 +1,134 @@
 """`eform relax`."""
 
+import os
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-from eform.cli.arguments import FORMATS, add_relax_limits, new_parser, report_refusal
-from eform.crystal.files.reader import format_of, read_file
-from eform.crystal.files.writer import check_writable, write_structures
+from eform.cli import arguments as shared
+from eform.crystal.files.reader import Entry, format_of, read_paths
+from eform.crystal.files.writer import check_writable, default_output, write_structures
 from eform.errors import InputError
-from eform.inference.relaxation import OPTIMIZERS, Relaxed, RelaxSettings, relax
+from eform.inference import assessment
+from eform.inference.estimates import Estimate
+from eform.inference.relaxed import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed
+from eform.progress import say
+from eform.storage import check_can_write
 
 NOT_CONVERGED = 3
 
 
+@shared.plain_warnings()
 def main(arguments: list[str]) -> int:
-    parser = new_parser(
+    parser = shared.new_parser(
         "relax",
-        "Relax the atoms and the cell, and write the result. Fixed atoms stay fixed.\n"
+        "Relax the atoms and the cell, and write the result. Fixed coordinates stay fixed.\n"
         f"The exit status is {NOT_CONVERGED} if a relaxation did not converge.",
-        "eform relax POSCAR --output relaxed.cif",
+        "eform relax POSCAR --rattle 0.05 --output relaxed.cif",
     )
-    parser.add_argument("path", type=Path, help=FORMATS)
+    parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {shared.FORMATS}")
     parser.add_argument(
-        "--output", type=Path, help="its suffix sets the format (default: relaxed_<name>, here)"
+        "--output",
+        help="a file, whose suffix sets the format, or a folder/ (default: relaxed_<name>, here)",
     )
-    parser.add_argument("--force", action="store_true", help="replace an existing output file")
-    parser.add_argument("--optimizer", choices=OPTIMIZERS, type=str.upper, default="BFGS")
-    add_relax_limits(parser)
-    options = parser.parse_args(arguments)
-    settings = RelaxSettings(options.optimizer, options.fmax, options.steps)
-    entries = list(read_file(options.path))
-    output = options.output or Path(f"relaxed_{options.path.name}")
-    if options.output or format_of(options.path.name):
-        check_writable(output, len(entries))
-    if output.exists() and not options.force:
-        raise InputError(f"{output} exists: choose another --output, or add --force")
+    parser.add_argument("--force", action="store_true", help="replace existing output files")
+    parser.add_argument("--pressure", type=float, default=0.0, help="in GPa")
+    parser.add_argument(
+        "--optimizer",
+        choices=OPTIMIZER_NAMES,
+        type=str.upper,
+        default=PRECONDITIONED,
+        help="PRECON (default) takes the fewest steps; the others are ASE's",
+    )
+    shared.add_relax_limits(parser)
+    options = parser.parse_intermixed_args(arguments)
+    relax = shared.relax_options(options)
+    entries, files = _plan(options.paths, options.output)
+    for path, members in files.items():
+        check_writable(path, len(members))
+        if path.exists() and not options.force:
+            raise InputError(f"{path} exists: choose another --output, or add --force")
 
-    from eform.inference.calculator import Calculator
+    from eform.inference.relax_run import relax_entries
+    from eform.inference.scales import output_scale
 
-    calculator = Calculator(options.model, options.device)
-    ends = []
-    for entry in entries:
-        try:
-            if entry.atoms is None:
-                raise InputError(entry.error)
-            ends.append(relax(entry.atoms, calculator, "full", settings))
-        except InputError as error:
-            report_refusal(entry.source, error)
+    source = shared.model_source(options)
+    source.predictor.require_energy("relaxation")
+    scale = output_scale(target := source.predictor.target, options.scale)
+    for path in {path.parent: path for path in files}.values():
+        check_can_write(path)
+    shared.name_the_quantity(target, scale, options.scale)
+    ends: dict[int, tuple[Relaxed, Estimate]] = {}
+    unfinished = {path: len(members) for path, members in files.items()}
+    homes = {index: path for path, members in files.items() for index in members}
+    for index, end in relax_entries(entries, source, relax, scale, options.workers):
+        if isinstance(end, str):
+            shared.report_refusal(entries[index].source, end)
         else:
-            held = ", keeping the file's constraints" if entry.atoms.constraints else ""
-            print(f"{entry.source}: {_describe(ends[-1])}{held}")
-    if ends:
-        write_structures(output, [end.atoms for end in ends])
-        print(f"Wrote {output}")
+            ends[index] = end
+        # Each file is written as soon as it is whole, so that an interruption loses little.
+        if home := homes.get(index):
+            unfinished[home] -= 1
+            if not unfinished[home]:
+                whole = [(entries[i].source, *ends[i]) for i in files[home] if i in ends]
+                _write(home, whole, target.name)
     if len(ends) < len(entries):
         return 1
-    return 0 if all(end.converged for end in ends) else NOT_CONVERGED
+    return 0 if all(end.converged for end, _ in ends.values()) else NOT_CONVERGED
 
 
-def _describe(end: Relaxed) -> str:
-    return (
-        f"{'converged' if end.converged else 'did not converge'} in {end.steps} steps; "
-        f"e_form {end.energy:.4f} eV/atom, volume {end.volume_change:+.1%}, "
-        f"atoms moved {end.displacement:.3f} Å (RMS)"
-    )
+def _plan(paths: Sequence[Path], output: str | None) -> tuple[list[Entry], dict[Path, list[int]]]:
+    """Every entry, and the indices of those that go into each output file."""
+    many = len(paths) > 1 or paths[0].is_dir()
+    is_folder = output and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    one_file = output and not is_folder and (not many or format_of(Path(output).name))
+    parents = [_absolute(path if path.is_dir() else path.parent) for path in paths]
+    entries: list[Entry] = []
+    files: dict[Path, list[int]] = defaultdict(list)
+    origins: dict[Path, Path] = {}
+    for given in dict.fromkeys(paths):
+        for entry in read_paths([given]):
+            entries.append(entry)
+            if entry.atoms is None or entry.path is None:
+                continue
+            origin = _absolute(entry.path)
+            name = default_output(origin).name
+            bare = origin.with_name(name.removeprefix("relaxed_"))
+            if output and one_file:
+                path = Path(output)
+            elif output:
+                path = output / bare.relative_to(os.path.commonpath(parents))
+            elif given.is_dir():
+                path = f"relaxed_{_absolute(given).name}" / bare.relative_to(_absolute(given))
+            else:
+                path = Path(name)
+            if not one_file and origins.setdefault(path, origin) != origin:
+                raise InputError(
+                    f"{origins[path]} and {origin} would both be written to {path}: give --output "
+                    "a folder, or one .extxyz file"
+                )
+            files[path].append(len(entries) - 1)
+    return entries, files
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _write(path: Path, ends: Sequence[tuple[str, Relaxed, Estimate]], quantity: str) -> None:
+    for source, end, found in ends:
+        end.atoms.info.setdefault("source", source)
+        held = ", keeping the file's constraints" if end.atoms.constraints else ""
+        print(
+            f"{shared.on_one_line(source)}: "
+            f"{'converged' if end.converged else 'did not converge'} in {end.steps} steps; "
+            f"{quantity} {found.value:.4f} eV/atom, volume {end.volume_change:+.1%}, "
+            f"atoms moved {end.displacement:.3f} Å (RMS){held}"
+        )
+        for note in found.notes:
+            if note != assessment.NOT_CONVERGED:
+                shared.report_doubt(source, note)
+    if ends:
+        for note in write_structures(path, [end.atoms for _, end, _ in ends]):
+            say(f"warning: {note}")
+        print(f"Wrote {shared.on_one_line(str(path))}")

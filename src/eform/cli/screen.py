@@ -2,74 +2,72 @@
 
 from pathlib import Path
 
-from eform.cli.arguments import FORMATS, add_relax_limits, new_parser, progress, report_refusal
-from eform.crystal.files.reader import read_paths
-from eform.errors import InputError
-from eform.inference.relaxation import RelaxSettings
+from eform.cli import arguments as shared
+from eform.errors import require
+from eform.inference.relaxed import SCREEN_RATTLE
 
 SHOWN = 20
 
 
+@shared.plain_warnings()
 def main(arguments: list[str]) -> int:
-    parser = new_parser(
+    parser = shared.new_parser(
         "screen",
-        "Rank candidates by their distance from the convex hull of a reference data set.",
+        "Rank candidates by their distance from the convex hull of a reference data set.\n"
+        "After a kill, the same command goes on where it stopped.",
         "eform screen candidates/ --relax --output screened",
     )
-    parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {FORMATS}")
+    parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {shared.FORMATS}")
     parser.add_argument("--output", type=Path, required=True, help="a folder for the results")
     parser.add_argument("--force", action="store_true", help="replace earlier results there")
     parser.add_argument(
         "--reference",
         default="matbench",
-        help="matbench (default; downloaded once), or a data set as data=file reads it",
+        help="matbench (default; downloaded once), mp (the Materials Project; needs MP_API_KEY), "
+        "a CSV of formulas and energies, pymatgen entries, or a data set as data=file reads it",
     )
     parser.add_argument("--label", default="e_form", help="the reference's key for its energies")
-    parser.add_argument("--relax", action="store_true", help="relax each candidate first")
-    add_relax_limits(parser)
-    options = parser.parse_intermixed_args(arguments)
-    relax = RelaxSettings(fmax=options.fmax, steps=options.steps) if options.relax else None
-
-    from eform.data.sources import DataSettings, open_data
-    from eform.inference.hull import Hull
-    from eform.inference.predictor import load
-    from eform.inference.screening import screen
-    from eform.reports import screen as screen_report
-
-    earlier = [options.output / name for name in screen_report.FILES]
-    if (found := next(filter(Path.exists, earlier), None)) and not options.force:
-        raise InputError(f"{found} exists: choose another --output, or add --force")
-    predictor = load(options.model, options.device)
-    named = options.reference in ("matbench", "demo")
-    source, path = (options.reference, None) if named else ("file", options.reference)
-    reference = open_data(DataSettings(source, path, options.label))
-    options.output.mkdir(parents=True, exist_ok=True)
-
-    readable, refused = [], []
-    for entry in read_paths(options.paths):
-        if entry.atoms is None:
-            report_refusal(entry.source, entry.error)
-            refused.append((entry.source, entry.error))
-        else:
-            readable.append(entry)
-    hull, ranked = Hull(reference.table), []
-    outcomes = screen(predictor, hull, [entry.atoms for entry in readable], relax)
-    for index, outcome in progress(outcomes, "Screening", len(readable)):
-        if isinstance(outcome, InputError):
-            report_refusal(readable[index].source, outcome)
-            refused.append((readable[index].source, str(outcome)))
-        else:
-            ranked.append((readable[index].source, outcome))
-    if not ranked:
-        raise InputError("no candidate could be screened")
-    ranked.sort(key=lambda pair: (pair[1].stability.distance, pair[0]))
-    trained_on = predictor.model.provenance.get("data", {}).get("name")
-    rows = screen_report.write_results(
-        options.output, ranked, refused, hull, reference.name, trained_on
+    parser.add_argument("--reference-scale", help="of a reference that does not state its own")
+    parser.add_argument(
+        "--within",
+        type=float,
+        default=0.05,
+        help="the hull distance in eV/atom whose probability is given (default: %(default)s)",
     )
-    print(f"Distance from the hull of {reference.name}, in eV/atom")
-    for row in rows[:SHOWN]:
+    parser.add_argument("--relax", action="store_true", help="relax each candidate first")
+    shared.add_relax_limits(parser, SCREEN_RATTLE)
+    parser.add_argument("--slurm", metavar="PARTITION", help="run as an array of --workers jobs")
+    parser.add_argument(
+        "--slurm-minutes", type=int, default=240, help="for each job (default: %(default)s)"
+    )
+    options = parser.parse_intermixed_args(arguments)
+    shaped = options.fix_cell or options.fix_symmetry or options.rattle not in (0, SCREEN_RATTLE)
+    require(options.relax or not shaped, "--rattle, --fix-cell and --fix-symmetry need --relax")
+    relax = shared.relax_options(options) if options.relax else None
+
+    from eform.inference.screen_run import ScreenSettings
+    from eform.inference.shards import Resources
+    from eform.reports.screen_folder import screen_into
+
+    settings = ScreenSettings(
+        options.reference,
+        options.scale,
+        relax,
+        options.within,
+        options.label,
+        options.reference_scale,
+        Resources(options.workers, options.slurm, options.slurm_minutes),
+    )
+    source = shared.model_source(options)
+    screened = screen_into(
+        options.output, options.paths, source, settings, options.force, shared.report_refusal
+    )
+    shared.name_the_quantity(source.predictor.target, screened.scale, options.scale)
+    print(shared.on_one_line(f"Distance from the hull of {screened.reference}, in eV/atom"))
+    for row in screened.rows[:SHOWN]:
+        distance = "no rank" if row["rank"] is None else f"{row['hull_distance']:+.3f}"
         note = f"  ({row['note']})" if row["note"] else ""
-        print(f"{row['hull_distance']:+8.3f}  {row['formula']:14}  {row['source']}{note}")
-    print(f"All {len(rows)} are in {options.output / 'screen.csv'} and report.html")
-    return int(bool(refused))
+        print(f"{distance:>8}  {row['formula']:14}  {shared.on_one_line(row['source'])}{note}")
+    table = shared.on_one_line(str(options.output / "screen.csv"))
+    print(f"All {len(screened.rows)} are in {table} and report.html")
+    return int(bool(screened.refused))

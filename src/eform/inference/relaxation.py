@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 from ase import Atoms
 from ase.calculators.calculator import BaseCalculator
 from ase.constraints import FixAtoms, FixSymmetry
@@ -13,7 +14,7 @@ from ase.units import GPa
 from threadpoolctl import threadpool_limits
 
 from eform.crystal.record import as_crystal
-from eform.errors import InputError, require
+from eform.errors import InputError, one_line, require
 from eform.inference.freedom import SYMMETRY_TOLERANCE, starting_point
 from eform.inference.relaxed import RUNAWAY_VOLUME_FACTOR as RUNAWAY_VOLUME_FACTOR
 from eform.inference.relaxed import Relaxed, RelaxOptions, check_runaway, moved_to
@@ -104,7 +105,10 @@ def relax_through_ase(start: Atoms, predictor: "Predictor", options: RelaxOption
     pressure = options.pressure * GPa
     moving = atoms if options.fix_cell else FrechetCellFilter(atoms, scalar_pressure=pressure)
     settings = RelaxSettings(options.optimizer, options.fmax, options.steps)
-    return _optimize(start, atoms, moving, settings)
+    try:
+        return _optimize(start, atoms, moving, settings)
+    except (RuntimeError, np.linalg.LinAlgError) as error:  # a constraint that cannot be met
+        raise InputError(f"the relaxation broke down: {one_line(error)}") from error
 
 
 def _optimize(start: Atoms, atoms: Atoms, moving: object, settings: RelaxSettings) -> Relaxed:

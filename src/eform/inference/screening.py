@@ -1,32 +1,56 @@
 """Predict candidates, relaxed or as they are, and place them on a hull."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ase import Atoms
 
 from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError
+from eform.inference.assessment import Assessment
 from eform.inference.batch_relaxation import relax_many
 from eform.inference.hull import Hull, Stability
 from eform.inference.predictor import Predictor
-from eform.inference.relaxation import Relaxed, RelaxSettings
+from eform.inference.relaxed import Relaxed
+
+if TYPE_CHECKING:
+    from eform.inference.relaxation import RelaxSettings
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`e_form` is in eV/atom. `relaxed` is None for a structure that was taken as given."""
+    """`e_form` is in eV/atom. `relaxed` is None for a structure that was taken as given.
+
+    `assessment` is on the scale of `e_form`.
+    """
 
     crystal: Crystal
     e_form: float
     stability: Stability
     relaxed: Relaxed | None
+    assessment: Assessment | None = None
+
+
+def place(
+    given: Atoms, assessment: Assessment, hull: Hull, model_scale: str | None, scale: str | None
+) -> Candidate:
+    """Put an assessed structure on a hull whose energies are on `scale`."""
+    relaxed = assessment.relaxed(given)
+    crystal = as_crystal(relaxed.atoms if relaxed else given)
+    found = assessment.estimate.on_scale(crystal, model_scale, scale)
+    stability = hull.stability(crystal, found.value)
+    return Candidate(crystal, found.value, stability, relaxed, replace(assessment, estimate=found))
 
 
 def screen(
-    predictor: Predictor, hull: Hull, structures: Sequence[Atoms], relax: RelaxSettings | None
+    predictor: Predictor, hull: Hull, structures: Sequence[Atoms], relax: "RelaxSettings | None"
 ) -> Iterator[tuple[int, Candidate | InputError]]:
-    """Yield each structure's index and outcome as it ends."""
+    """Yield each structure's index and outcome as it ends.
+
+    This is the bare loop, with ASE's BFGS steps and no error bars: `eform.screen` does the rest.
+    """
+    predictor.require_energy("screening")
     outcomes = (
         relax_many(predictor, structures, relax.fmax, relax.steps)
         if relax

@@ -1,0 +1,138 @@
+"""A whole screen, from the inputs to the table."""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eform.crystal.checks import check_periodic
+from eform.crystal.files.reader import Entry
+from eform.crystal.record import as_crystal
+from eform.errors import InputError, one_line, require
+from eform.inference import slurm
+from eform.inference.calculator import warn_unless_taught_to_relax
+from eform.inference.hull import Hull
+from eform.inference.inputs import read_inputs
+from eform.inference.model_source import ModelSource
+from eform.inference.ranking import Ranked, Row, in_order, table_rows
+from eform.inference.references import open_reference
+from eform.inference.relaxed import RelaxOptions
+from eform.inference.scales import output_scale
+from eform.inference.screen_store import ScreenStore
+from eform.inference.screening import place
+from eform.inference.shards import Resources, assess_all
+
+
+@dataclass(frozen=True)
+class ScreenSettings:
+    """`within` is the hull distance, in eV/atom, whose probability the table gives."""
+
+    reference: Any = None
+    scale: str | None = None
+    relax: RelaxOptions | None = None
+    within: float = 0.05
+    label: str = "e_form"
+    reference_scale: str | None = None
+    resources: Resources = field(default_factory=Resources)
+
+    def __post_init__(self) -> None:
+        require(math.isfinite(self.within), "within must be a number of eV/atom")
+
+
+@dataclass(frozen=True)
+class Screened:
+    """`rows` and `ranked` are in one order. `refused` pairs sources with causes."""
+
+    rows: list[Row]
+    ranked: Ranked
+    refused: list[tuple[str, str]]
+    hull: Hull
+    reference: str
+    scale: str | None
+    trained_on: str | None
+    why_no_std: str | None
+
+
+def run_screen(
+    inputs: Any,
+    source: ModelSource,
+    settings: ScreenSettings,
+    store: ScreenStore | None = None,
+    on_refusal: Callable[[str, str], None] = lambda source, cause: None,
+    skip: Callable[[Path], bool] = lambda path: False,
+) -> Screened:
+    """Whatever can be refused is refused before any relaxation. `skip` leaves files out."""
+    if settings.resources.slurm:
+        require(store is not None, "slurm needs an output folder, which the nodes can reach")
+        slurm.check_available()
+    predictor = source.predictor
+    predictor.require_energy("screening")
+    scale = output_scale(predictor.target, settings.scale)
+    if settings.relax:
+        warn_unless_taught_to_relax(predictor)
+    refused: list[tuple[str, str]] = []
+
+    def refuse(name: str, cause: str) -> None:
+        on_refusal(name, cause)
+        refused.append((name, cause))
+
+    entries: list[Entry] = []
+    for _, entry in read_inputs(inputs):
+        if entry.path and skip(entry.path):
+            continue
+        if cause := _fault(entry):
+            refuse(entry.source, cause)
+        else:
+            entries.append(entry)
+    structures = [entry.atoms for entry in entries if entry.atoms is not None]
+    _require_any(structures, refused)
+    systems = sorted({tuple(np.unique(atoms.numbers).tolist()) for atoms in structures})
+    reference = open_reference(
+        settings.reference, scale, systems, settings.label, settings.reference_scale
+    )
+    hull = Hull(reference)
+    if predictor.why_no_std:
+        warnings.warn(predictor.why_no_std, stacklevel=2)
+    if store:
+        store.begin(source.hash(), settings.relax)
+
+    candidates = []
+    for index, outcome in assess_all(structures, source, settings.relax, settings.resources, store):
+        try:
+            if isinstance(outcome, str):
+                raise InputError(outcome)
+            candidate = place(structures[index], outcome, hull, predictor.target.scale, scale)
+        except InputError as error:
+            refuse(entries[index].source, one_line(error))
+        else:
+            candidates.append((entries[index].source, candidate))
+    _require_any(candidates, refused)
+    ranked = in_order(candidates)
+    return Screened(
+        table_rows(ranked, reference, scale, settings.within),
+        ranked,
+        sorted(refused),
+        hull,
+        reference.name,
+        scale,
+        predictor.model.provenance.get("data", {}).get("name"),
+        predictor.why_no_std,
+    )
+
+
+def _fault(entry: Entry) -> str:
+    if entry.atoms is not None and entry.path is None:  # the reader has checked those from files
+        try:
+            check_periodic(as_crystal(entry.atoms))
+        except InputError as error:
+            return one_line(error)
+    return entry.error
+
+
+def _require_any(found: list[Any], refused: list[tuple[str, str]]) -> None:
+    example = f" ({': '.join(refused[0])})" if refused else ""
+    require(bool(found), f"no candidate could be screened{example}")
