@@ -1,46 +1,123 @@
-"""Screen perturbed fold-0 test rows against the hull of that fold's training rows."""
+"""Screen perturbed fold-0 test rows against the hull of that fold's other rows.
+
+Some DFT structures are saddles, from which a right relaxation falls. So the rows that are minima
+(see minima.py) are also scored alone. A relaxation that fails counts as its unrelaxed start.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+from ase import Atoms
 from common import data_parser, fold_zero, perturbed
+from minima import is_kept, is_minimum, reference_fall
 
-import eform
+from eform.data.table import CrystalTable
 from eform.inference.hull import Hull
-from eform.inference.relaxation import RelaxSettings
-from eform.inference.screening import Candidate, screen
+from eform.inference.model_source import ModelSource
+from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
+from eform.inference.screening import place
+from eform.inference.shards import Resources, assess_all
 
 THRESHOLDS = (0.0, 0.05)  # eV/atom; a row at or below one counts as stable
 
 
-def main() -> None:
-    parser = data_parser(__doc__)
-    parser.add_argument("--model")
-    parser.add_argument("--rows", type=int, default=2000)
-    parser.add_argument("--steps", type=int, default=60)
-    options = parser.parse_args()
-    data, split = fold_zero(options.data)
-    table, predictor, rng = data.table, eform.load(options.model), np.random.default_rng(0)
-    hull = Hull(table, np.concatenate([split.train, split.validation]))
-    rows = rng.choice(split.test, options.rows, replace=False)
+class Case(NamedTuple):
+    row: int
+    exact: Atoms
+    start: Atoms
+
+
+def draw(table: CrystalTable, rows: Iterable[int]) -> Iterator[Case]:
+    """A row's noise is its own, so SevenNet-0's kept verdicts serve any sample."""
+    for row in rows:
+        rng, exact = np.random.default_rng(row), table.crystal(row).to_atoms()
+        yield Case(row, exact, perturbed(exact, rng.choice([0.96, 1.04]), 0.05, rng))
+
+
+def find_minima(cases: Iterable[Case], count: int, kept_only: bool) -> list[Case]:
+    minima: list[Case] = []
+    judged = 0
+    for case in cases:
+        if len(minima) == count:
+            break
+        if not kept_only or is_kept(case.exact, case.start):
+            judged += 1
+            if is_minimum(reference_fall(case.exact, case.start)):
+                minima.append(case)
+    print(f"{len(minima)} minima among the {judged} rows that SevenNet-0 judged", flush=True)
+    return minima
+
+
+def distances(
+    structures: Sequence[Atoms], source: ModelSource, hull: Hull, relax: RelaxOptions | None
+) -> np.ndarray:
+    """As `eform screen` finds them; NaN for a refusal."""
+    found = np.full(len(structures), np.nan)
+    for index, outcome in assess_all(structures, source, relax, Resources()):
+        if not isinstance(outcome, str):
+            found[index] = place(structures[index], outcome, hull, None, None).stability.distance
+    return found
+
+
+def score(
+    cases: Sequence[Case], table: CrystalTable, source: ModelSource, hull: Hull, relax: RelaxOptions
+) -> None:
+    rows, exact, starts = zip(*cases, strict=True)
     true = np.array([hull.stability(table.crystal(r), table.labels[r]).distance for r in rows])
-    exact = [table.crystal(row).to_atoms() for row in rows]
-    starts = [perturbed(atoms, rng.choice([0.96, 1.04]), 0.05, rng) for atoms in exact]
     print("truly stable:", *(f"{(true <= t).mean():.1%} at {t:g}" for t in THRESHOLDS))
-    print("| start | hull distance MAE, meV/atom | precision, recall at each threshold | failed |")
-    for name, structures, relax in (
-        ("DFT geometry", exact, None),
-        ("perturbed", starts, None),
-        ("perturbed, then relaxed", starts, RelaxSettings(steps=options.steps)),
+    print("| start | hull distance MAE, meV/atom | precision, recall at 0 | at 0.05 | failed |")
+    unrelaxed = distances(starts, source, hull, None)
+    for name, found in (
+        ("DFT geometry", distances(exact, source, hull, None)),
+        ("perturbed", unrelaxed),
+        ("perturbed, then relaxed", distances(starts, source, hull, relax)),
     ):
-        predicted = np.full(len(rows), np.nan)  # a failure counts as "not stable"
-        for index, outcome in screen(predictor, hull, structures, relax):
-            if isinstance(outcome, Candidate):
-                predicted[index] = outcome.stability.distance
+        predicted = np.where(failed := np.isnan(found), unrelaxed, found)
         cells = [name, f"{1000 * np.nanmean(np.abs(predicted - true)):.1f}"]
         for threshold in THRESHOLDS:
             chosen, stable = predicted <= threshold, true <= threshold
-            precision = f"{stable[chosen].mean():.2f}" if chosen.any() else "none chosen"
-            cells.append(f"{precision}, {chosen[stable].mean():.2f}")
-        print("|", " | ".join(cells), f"| {np.isnan(predicted).sum()} |", flush=True)
+            shares = (stable[chosen], chosen[stable])
+            cells.append(", ".join(f"{s.mean():.3f}" if len(s) else "none" for s in shares))
+        print("|", " | ".join(cells), f"| {failed.sum()} |", flush=True)
+
+
+def arguments() -> argparse.Namespace:
+    parser = data_parser(__doc__)
+    parser.add_argument("--model")
+    parser.add_argument("--rows", type=int, default=2000, help="drawn from all rows")
+    parser.add_argument("--minima", type=int, default=500)
+    parser.add_argument("--max-atoms", type=int, help="of the minima; SevenNet-0 is slow")
+    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--rattle", type=float, default=SCREEN_RATTLE)
+    parser.add_argument("--validation", action="store_true", help="in place of the test rows")
+    parser.add_argument("--kept-only", action="store_true", help="runs no SevenNet-0")
+    parser.add_argument("--reference-only", action="store_true", help="runs only SevenNet-0")
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = arguments()
+    data, split = fold_zero(options.data)
+    table, pool = data.table, split.validation if options.validation else split.test
+    order = np.random.default_rng(0).permutation(pool)
+    small = order[table.sizes[order] <= (options.max_atoms or np.inf)]
+    minima = find_minima(draw(table, small), options.minima, options.kept_only)
+    if options.reference_only:
+        return
+    hull = Hull(table, np.setdiff1d(np.concatenate([split.train, split.validation]), pool))
+    source = ModelSource(options.model)
+    relax = RelaxOptions(steps=options.steps, rattle=options.rattle)
+    limit = f" of up to {options.max_atoms} atoms" if options.max_atoms else ""
+    for name, cases in (
+        (f"minima{limit}", minima),
+        ("rows of any kind", list(islice(draw(table, order), options.rows))),
+    ):
+        if cases:
+            print(f"\n{len(cases)} {name}")
+            score(cases, table, source, hull, relax)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,35 @@
 import csv
-import shutil
+import io
+import os
+from dataclasses import replace
+from pathlib import Path
 
 import ase.io
 import pytest
-from ase.build import bulk
+from ase import Atoms
+from ase.build import bulk, fcc111
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
-from support import random_crystal, read_csv, salt, write_parquet
+from support import (
+    FIXTURES,
+    ROOT,
+    random_crystal,
+    random_model,
+    read_csv,
+    run_eform,
+    salt,
+    write_parquet,
+)
 
 import eform
 from eform.cli import predict
-from eform.cli.main import run
-from eform.crystal.files.reader import read_file, read_one
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(name, *arguments):
-        return run(name, list(map(str, arguments))), *capsys.readouterr()
-
-    return command
+from eform.crystal.files.reader import read_one
+from eform.crystal.files.writer import write_structures
+from eform.crystal.record import as_crystal
+from eform.inference import domain
+from eform.inference.scales import convert
+from eform.model.file import save_model
+from eform.model.target import Target
 
 
 def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_path):
@@ -41,10 +50,71 @@ def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_pat
         assert refusal.startswith(f"error: {cause}")
 
 
+def test_absurd_cells_cost_only_their_own_rows(command):
+    needle = Atoms("Si5", [[0, 0, 0.11 * i] for i in range(5)], cell=[0.11, 0.11, 1e5], pbc=True)
+    ase.io.write("all.extxyz", [salt(), needle, salt()])
+    status, out, err = command("predict", "all.extxyz")
+    sources = [row["source"] for row in csv.DictReader(out.splitlines())]
+    assert (status, sources) == (1, ["all.extxyz#1", "all.extxyz#3"])
+    assert err.startswith("error: all.extxyz#2: ")
+
+
+def test_a_carriage_return_in_a_name_starts_no_row(command):
+    ase.io.write("salt.vasp", salt())
+    Path("salt.vasp").rename("a\r=1+1.vasp")
+    rows = list(csv.reader(io.StringIO(command("predict", "a\r=1+1.vasp")[1], newline="")))
+    assert [row[0] for row in rows] == ["source", "a\r=1+1.vasp"]
+
+
+def test_predict_adds_columns_and_changes_the_scale_only_when_asked(command):
+    ase.io.write("oxide.cif", oxide := bulk("MgO", "rocksalt", 4.25))
+    _, out, err = command("predict", "oxide.cif")
+    assert (out.splitlines()[0], err) == ("source,formula,e_form", "")
+    _, more, err = command("predict", "oxide.cif", "--std", "--scale", "mp2020")
+    (plain,), (row,) = (csv.DictReader(text.splitlines()) for text in (out, more))
+    assert list(row) == [*plain, "std", "low", "high", "seen"]
+    assert err == "e_form is in eV/atom, on the mp2020 scale\n"
+    expected = convert(float(plain["e_form"]), as_crystal(oxide), "mp2019", "mp2020")
+    assert float(row["e_form"]) == pytest.approx(expected, abs=2e-6)
+    assert float(row["high"]) - expected == pytest.approx(1.645 * float(row["std"]), abs=1e-4)
+
+
+def test_an_older_model_gives_empty_columns_and_says_why(command):
+    ase.io.write("salt.cif", salt())
+    model = FIXTURES / "format_1/run"
+    status, out, err = command("predict", "salt.cif", "--std", "--model", model)
+    assert (status, out.endswith(",,,,\n"), "no calibration" in err) == (0, True, True)
+
+
+def test_doubts_go_to_stderr_with_their_files(command):
+    ase.io.write("slab.vasp", fcc111("Cu", (1, 1, 3), vacuum=7, periodic=True))
+    ase.io.write("dense.vasp", bulk("MgO", "rocksalt", 3.0))
+    status, out, err = command("predict", "slab.vasp", "dense.vasp", "--model", "matbench")
+    assert (status, len(out.splitlines())) == (0, 3)
+    assert err.splitlines() == [
+        f"warning: slab.vasp: {domain.NOT_BULK}",
+        f"warning: dense.vasp: {domain.TOO_DENSE}",
+    ]
+    ase.io.write("open.vasp", bulk("MgO", "rocksalt", 5.2))
+    assert "warning: open.vasp: relaxing changed the crystal" in command("relax", "open.vasp")[2]
+
+
+def test_predict_starts_without_the_slow_libraries():
+    result = run_eform(
+        "predict", ROOT / "examples/POSCAR", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (result.returncode, "numpy" in imported) == (0, True)
+    slow = {"pandas", "pymatgen", "matplotlib", "lightning", "ase.io", "scipy.optimize"}
+    if eform.load().engine == "native":
+        slow.add("torch_geometric")
+    assert not imported & slow
+
+
 def test_workers_give_the_same_rows_in_the_same_order(command, monkeypatch):
     structures = [random_crystal(seed) for seed in range(20)]
     ase.io.write("many.extxyz", structures)
-    monkeypatch.setattr(predict, "CHUNK_ATOMS", 4)
+    monkeypatch.setattr(predict, "CHUNK_ATOMS", 1)
     status, out, _ = command("predict", ".")
     energies = [float(row["e_form"]) for row in csv.DictReader(out.splitlines())]
     assert status == 0
@@ -67,31 +137,57 @@ def test_relax_writes_the_result_and_replaces_nothing_unasked(command):
     assert (status, "did not converge" in out) == (3, True)
 
 
-@pytest.mark.parametrize("relax", [[], ["--relax"]])
-def test_screen_ranks_by_hull_distance(command, tmp_path, relax):
-    reference = write_parquet(tmp_path / "reference.parquet", [{"atoms": salt(), "e_form": -2.5}])
-    (tmp_path / "in").mkdir()
-    ase.io.write("in/<b>salt.cif", salt())
-    ase.io.write("in/MgO.cif", bulk("MgO", "rocksalt", 4.4))
-    mixed = salt()
-    mixed.symbols[0] = "K"
-    ase.io.write("in/mixed.cif", mixed)
-    shutil.copy(reference, "in/bad.cif")
-    arguments = ["in", "--reference", reference, "--output", "out", *relax]
-    assert command("screen", *arguments)[0] == 1
-    oxide, _, chloride = read_csv("out/screen.csv")
-    assert oxide["hull_distance"] == oxide["e_form"]
-    assert oxide["note"] == "the reference has no Mg-O compound"
-    assert float(chloride["hull_distance"]) == pytest.approx(float(chloride["e_form"]) + 2.5)
-    assert (chloride["decomposition"], chloride["note"]) == ("1.000 NaCl", "")
-    page = (tmp_path / "out/report.html").read_text()
-    assert page.count("data:image/png") == 3
-    assert "&lt;b&gt;salt" in page
-    assert "bad.cif" in page
-    if relax:
-        best = next(read_file(tmp_path / "out/relaxed.extxyz")).atoms
-        assert best.get_volume() < 0.95 * read_one(tmp_path / "in/MgO.cif").get_volume()
-    assert "exists" in command("screen", *arguments)[2]
+def test_relax_takes_many_files_and_keeps_their_layout(command, tmp_path):
+    for name, a in (("in/a/POSCAR", 4.4), ("in/b/POSCAR", 4.1), ("in/b/oxide.cif", 4.3)):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        ase.io.write(name, bulk("MgO", "rocksalt", a))
+    (tmp_path / "in/empty.cif").touch()
+    status, out, err = command("relax", "in")
+    assert (status, out.count(": converged"), err.count("error: in/empty.cif")) == (1, 3, 1)
+    ends = [read_one(tmp_path / "relaxed_in" / n) for n in ("a/POSCAR", "b/POSCAR", "b/oxide.cif")]
+    assert [end.get_volume() for end in ends] == pytest.approx([ends[0].get_volume()] * 3, 0.01)
+
+    assert "would both be written" in command("relax", "in/a/POSCAR", "in/b/POSCAR")[2]
+    assert command("relax", "in/a/POSCAR", "in/b/POSCAR", "--output", "all.extxyz")[0] == 0
+    sources = [atoms.info["source"] for atoms in ase.io.read("all.extxyz", ":")]
+    assert sources == ["in/a/POSCAR", "in/b/POSCAR"]
+
+
+def test_the_options_of_relax_reach_the_optimiser(command, tmp_path):
+    ase.io.write("POSCAR", start := bulk("Cu", "sc", 2.4))
+
+    def end(*options):
+        assert command("relax", "POSCAR", "--force", *options)[0] == 0
+        return read_one(tmp_path / "relaxed_POSCAR")
+
+    cubic = end().get_volume()
+    assert end("--rattle", 0.05).cell.angles() != pytest.approx([90] * 3, abs=5)
+    assert end("--rattle", 0.05, "--fix-symmetry").cell.angles() == pytest.approx([90] * 3)
+    assert end("--rattle", 0.05, "--fix-cell").cell.array == pytest.approx(start.cell.array)
+    assert end("--pressure", 10).get_volume() < 0.99 * cubic
+
+
+def test_a_relaxed_file_drops_the_results_of_its_start(command):
+    start = bulk("MgO", "rocksalt", 4.4)
+    start.info = {"e_form": -9.0, "material_id": "two\nlines\\"}
+    start.calc = SinglePointCalculator(start, energy=-9.0, forces=start.positions)
+    write_structures(Path("old.extxyz"), [start])
+    assert command("relax", "old.extxyz")[0] == 0
+    end = ase.io.read("relaxed_old.extxyz")
+    assert end.calc is None
+    assert end.info == {"material_id": "two\nlines\\", "source": "old.extxyz"}
+
+
+def test_another_property_has_its_own_name_and_no_relaxation_or_hull(command, tmp_path):
+    save_model(replace(random_model(), target=Target("gap", "eV")), tmp_path / "gap.safetensors")
+    ase.io.write("salt.cif", salt())
+    given = ["salt.cif", "--model", "gap.safetensors"]
+    status, out, err = command("predict", *given)
+    assert (status, out.splitlines()[0], err) == (0, "source,formula,gap", "gap is in eV\n")
+    for name, *more in (["relax"], ["screen", "--output=out"], ["predict", "--scale=total"]):
+        status, out, err = command(name, *given, *more)
+        assert (status, out, "predicts gap (eV)" in err) == (1, "", True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["gap.safetensors", "salt.cif"]
 
 
 def test_ordering_takes_any_model_and_any_calculator(command, tmp_path, random_model_path):
