@@ -6,14 +6,15 @@ Some DFT structures are saddles, from which a right relaxation falls. So the row
 
 import argparse
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
+import relaxation_recovery
 from ase import Atoms
 from common import data_parser, fold_zero, perturbed
 from minima import is_kept, is_minimum, reference_fall
+from relaxation_recovery import Case
 
+from eform.crystal.record import as_crystal
 from eform.data.table import CrystalTable
 from eform.inference.hull import Hull
 from eform.inference.model_source import ModelSource
@@ -24,17 +25,11 @@ from eform.inference.shards import Resources, assess_all
 THRESHOLDS = (0.0, 0.05)  # eV/atom; a row at or below one counts as stable
 
 
-class Case(NamedTuple):
-    row: int
-    exact: Atoms
-    start: Atoms
-
-
 def draw(table: CrystalTable, rows: Iterable[int]) -> Iterator[Case]:
     """A row's noise is its own, so SevenNet-0's kept verdicts serve any sample."""
     for row in rows:
         rng, exact = np.random.default_rng(row), table.crystal(row).to_atoms()
-        yield Case(row, exact, perturbed(exact, rng.choice([0.96, 1.04]), 0.05, rng))
+        yield Case(exact, perturbed(exact, rng.choice([0.96, 1.04]), 0.05, rng), table.labels[row])
 
 
 def find_minima(cases: Iterable[Case], count: int, kept_only: bool) -> list[Case]:
@@ -62,11 +57,9 @@ def distances(
     return found
 
 
-def score(
-    cases: Sequence[Case], table: CrystalTable, source: ModelSource, hull: Hull, relax: RelaxOptions
-) -> None:
-    rows, exact, starts = zip(*cases, strict=True)
-    true = np.array([hull.stability(table.crystal(r), table.labels[r]).distance for r in rows])
+def score(cases: Sequence[Case], source: ModelSource, hull: Hull, relax: RelaxOptions) -> None:
+    exact, starts, _ = zip(*cases, strict=True)
+    true = np.array([hull.stability(as_crystal(c.exact), c.label).distance for c in cases])
     print("truly stable:", *(f"{(true <= t).mean():.1%} at {t:g}" for t in THRESHOLDS))
     print("| start | hull distance MAE, meV/atom | precision, recall at 0 | at 0.05 | failed |")
     unrelaxed = distances(starts, source, hull, None)
@@ -92,7 +85,11 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--max-atoms", type=int, help="of the minima; SevenNet-0 is slow")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--rattle", type=float, default=SCREEN_RATTLE)
-    parser.add_argument("--validation", action="store_true", help="in place of the test rows")
+    parser.add_argument(
+        "--validation",
+        action="store_true",
+        help="takes the 200 compounds of `relaxation_recovery.py --seed 1`, with their verdicts",
+    )
     parser.add_argument("--kept-only", action="store_true", help="runs no SevenNet-0")
     parser.add_argument("--reference-only", action="store_true", help="runs only SevenNet-0")
     return parser.parse_args()
@@ -101,23 +98,25 @@ def arguments() -> argparse.Namespace:
 def main() -> None:
     options = arguments()
     data, split = fold_zero(options.data)
-    table, pool = data.table, split.validation if options.validation else split.test
-    order = np.random.default_rng(0).permutation(pool)
-    small = order[table.sizes[order] <= (options.max_atoms or np.inf)]
-    minima = find_minima(draw(table, small), options.minima, options.kept_only)
+    table, known = data.table, np.concatenate([split.train, split.validation])
+    largest = options.max_atoms or np.inf
+    if options.validation:
+        known, (_, every) = split.train, next(relaxation_recovery.draw(table, split, 200, seed=1))
+        small: Iterable[Case] = (case for case in every if len(case.exact) <= largest)
+    else:
+        order = np.random.default_rng(0).permutation(split.test)
+        every = list(draw(table, order[: options.rows]))
+        small = draw(table, order[table.sizes[order] <= largest])
+    minima = find_minima(small, options.minima, options.kept_only)
     if options.reference_only:
         return
-    hull = Hull(table, np.setdiff1d(np.concatenate([split.train, split.validation]), pool))
-    source = ModelSource(options.model)
+    hull, source = Hull(table, known), ModelSource(options.model)
     relax = RelaxOptions(steps=options.steps, rattle=options.rattle)
     limit = f" of up to {options.max_atoms} atoms" if options.max_atoms else ""
-    for name, cases in (
-        (f"minima{limit}", minima),
-        ("rows of any kind", list(islice(draw(table, order), options.rows))),
-    ):
+    for name, cases in ((f"minima{limit}", minima), ("rows of any kind", every[: options.rows])):
         if cases:
             print(f"\n{len(cases)} {name}")
-            score(cases, table, source, hull, relax)
+            score(cases, source, hull, relax)
 
 
 if __name__ == "__main__":
