@@ -75,7 +75,8 @@ def name_the_quantity(target: "Target", scale: str | None, asked: bool) -> None:
     """On stderr. A pipe gets the line only where the numbers are not the usual ones."""
     if asked or scale != "mp2019" or sys.stderr.isatty():
         unit = f"in {target.unit}" if target.unit else "with no unit"
-        say(printable(f"{target.name} is {unit}" + (f", on the {scale} scale" if scale else "")))
+        name = "training labels'" if scale == "own" else scale
+        say(printable(f"{target.name} is {unit}" + (f", on the {name} scale" if scale else "")))
 
 
 def report_refusal(source: str, cause: object) -> None:

@@ -1,6 +1,8 @@
 """All that the model has to say about a structure, after relaxing it or as it is."""
 
 import math
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -64,9 +66,13 @@ def assess(
     if options is None:
         return outcomes
     from eform.inference.batch_relaxation import relax_all
+    from eform.inference.calculator import CANNOT_RELAX
 
     starts = [(index, one) for index, one in enumerate(outcomes) if isinstance(one, Assessment)]
-    for position, end in relax_all(predictor, (structures[i] for i, _ in starts), options):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", re.escape(CANNOT_RELAX))  # said once, not by each worker
+        ends = list(relax_all(predictor, (structures[i] for i, _ in starts), options))
+    for position, end in ends:
         index, start = starts[position]
         if isinstance(end, InputError):
             outcomes[index] = one_line(end)

@@ -27,7 +27,7 @@ class Shape:
 
     @cached_property
     def profile(self) -> np.ndarray:
-        """Each element's mean distances to its nearest neighbours: a quick test before pymatgen's."""
+        """Each element's mean distances to its neighbours: a quick test before pymatgen's."""
         crystal, count = self.crystal, NEIGHBORS.neighbors
         elements = np.unique(crystal.numbers)
         try:

@@ -70,7 +70,8 @@ class Relaxed:
         moves = end.get_scaled_positions(wrap=False) - start.get_scaled_positions(wrap=False)
         displacement = float(np.sqrt(np.square(moves @ end.cell.array).sum(axis=1).mean()))
         volume_change = float(end.get_volume() / start.get_volume() - 1)
-        return cls(end, float(energy) / len(end), converged, steps, volume_change, displacement)
+        per_atom = float(energy) / len(end)
+        return cls(end, per_atom, bool(converged), int(steps), volume_change, displacement)
 
 
 def moved_to(start: Atoms, positions: np.ndarray, cell: np.ndarray) -> Atoms:

@@ -9,9 +9,10 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from eform.errors import InputError
 from eform.inference.assessment import Outcome, from_record, to_record
@@ -81,7 +82,9 @@ class ScreenStore:
 
 
 def _describe(model_hash: str, options: RelaxOptions | None) -> dict[str, Any]:
-    return {"format": FORMAT, "model": model_hash, "relax": options and asdict(options)}
+    # A setting may be one of NumPy's numbers, which JSON does not take.
+    relax = options and {name: np.asarray(value).item() for name, value in vars(options).items()}
+    return {"format": FORMAT, "model": model_hash, "relax": relax}
 
 
 def _changes(earlier: Mapping[str, Any], run: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """A screen's shards as a SLURM job array, through submitit."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -83,7 +82,7 @@ def run_array(
             if not ended:
                 time.sleep(POLL_SECONDS)
                 continue
-            os.listdir(store.folder)  # a network file system shows new files once it is listed
+            list(store.folder.iterdir())  # a network file system shows new files once it is listed
             for index in reversed(ended):
                 for shard in waiting.pop(index)[1]:
                     outcomes = store.read(store.path(shard))
