@@ -26,7 +26,7 @@ def cif(cell, group, sites, extra="", columns=f"label {XYZ}"):
     lines = [f"_cell_{tag} {x}" for tag, x in zip(TAGS, cell.split(), strict=True) if x != "-"]
     lines += [f"_symmetry_space_group_name_H-M '{group}'"] * bool(group)
     lines += [extra, "loop_", *(f"_atom_site_{column}" for column in columns.split())]
-    return "\n".join([*lines, *sites.split("; "), ""])
+    return "\n".join(["", *lines, *sites.split("; "), ""])
 
 
 def formula(text, units=None):
