@@ -15,15 +15,21 @@ INLINE auto normalising_scale(const Shape& shape, const Array atoms, int node) {
     return inverse_root(sum_lanes(squares) * (1.f / shape.unpadded_width) + 1e-6f);
 }
 
-// Each crystal's sum of its nodes' rows, weighted unless `shares` is null. In doubles, for large cells.
+// Each crystal's sum of its nodes' rows, weighted unless `shares` is null.
+// Runs of nodes are added up in doubles, for the sake of large cells.
 inline void sum_crystals(const Graph& graph, const float* shares, Rows nodes, int columns, Rows sums) {
+    constexpr int RUN = 32;
     std::vector<double> sum(columns);
     for (int crystal = 0; crystal < graph.crystals(); crystal++) {
+        const int end = graph.node_start[crystal + 1];
         std::fill(sum.begin(), sum.end(), 0.0);
-        for (int node = graph.node_start[crystal]; node < graph.node_start[crystal + 1]; node++) {
-            const double share = shares ? shares[node] : 1;
-            for (int n = 0; n < columns; n++) sum[n] += share * nodes[node][n];
-        }
+        for (int first = graph.node_start[crystal]; first < end; first += RUN)
+            for (int n = 0; n < columns; n += LANES) {
+                Lanes part{};
+                for (int node = first; node < std::min(first + RUN, end); node++)
+                    part += (shares ? shares[node] : 1) * nodes.get(node, n);
+                UNROLL for (int lane = 0; lane < LANES; lane++) sum[n + lane] += part[lane];
+            }
         std::copy(sum.begin(), sum.end(), sums[crystal]);
     }
 }

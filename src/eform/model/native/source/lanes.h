@@ -47,20 +47,25 @@ INLINE float sum_lanes(Vector x) {
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
+INLINE Lanes clamp_size(Lanes x, Lanes limit) {
+#if LANES == 8 && defined(__AVX__)  // g++ would compare and blend, at twice the cost
+    return __builtin_ia32_maxps256(__builtin_ia32_minps256(x, limit), -limit);
+#else
+    x = limit < x ? limit : x;
+    return x < -limit ? -limit : x;
+#endif
+}
+
 constexpr float LOG2_E = 1.44269504089f;
 
 // 2 to the power x, to 2e-7. It stays between 2⁻⁶⁰ and 2⁶⁰, clear of denormals and infinity.
 INLINE Lanes power_of_two(Lanes x) {
     constexpr float ROUND = 0x1.8p23f;  // adding it leaves an integer in the low bits
-    const Lanes limit = Lanes{} + 60.f;
-    x = limit < x ? limit : x;
-    x = x < -limit ? -limit : x;
+    x = clamp_size(x, Lanes{} + 60.f);
     const Lanes rounded = x + ROUND, rest = x - (rounded - ROUND);
-    Lanes power = 1.32647272e-3f * rest + 9.67151264e-3f;
-    power = power * rest + 5.55073374e-2f;
-    power = power * rest + 2.40222421e-1f;
-    power = power * rest + 6.93146978e-1f;
-    power = power * rest + 1.f;
+    const Lanes square = rest * rest, high = 1.32647272e-3f * rest + 9.67151264e-3f;
+    const Lanes middle = 5.55073374e-2f * rest + 2.40222421e-1f, low = 6.93146978e-1f * rest + 1.f;
+    const Lanes power = (high * square + middle) * square + low;
     return (Lanes)((LaneBits)power + ((LaneBits)rounded << 23));
 }
 

@@ -65,7 +65,7 @@ private:
 
 // Atoms sorted into bins. The bins are hashed, so empty space costs nothing.
 class Bins {
-    static constexpr double WIDTH = 4.0;  // Å
+    static constexpr double WIDTH = 3.0;  // Å
     using Index = std::array<int64_t, 3>;
     struct Member {
         Point position;
