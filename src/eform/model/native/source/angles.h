@@ -1,5 +1,6 @@
 // invariants[j, l] = Σ_k P_l(cos θ_jk) · fade_k · channels_k over one node's edges. By the addition
-// theorem that is a sum of harmonics over k and a contraction with j's, which is linear in the edges.
+// theorem that is a sum of harmonics over k and a contraction with j's, which is linear in the
+// edges.
 #pragma once
 #include "geometry.h"
 
@@ -22,17 +23,18 @@ struct NodeHarmonics {
     template <class Value>
     INLINE Moments sum(Value value) const {
         Moments moments;
-        UNROLL for (int m = 0; m < ORDERS; m++) moments[m] = Number{};
+        UNROLLED_FOR (int m = 0; m < ORDERS; m++) moments[m] = Number{};
         for (int edge = begin; edge < end; edge++) {
             const Number x = value(edge);
-            UNROLL for (int m = 0; m < ORDERS; m++) moments[m] += harmonics.at(edge, FIRST + m) * x;
+            UNROLLED_FOR (int m = 0; m < ORDERS; m++)
+                moments[m] += harmonics.at(edge, FIRST + m) * x;
         }
         return moments;
     }
 
     INLINE Number contract(int edge, const Moments& moments) const {
         Number sum = harmonics.at(edge, FIRST) * moments[0];
-        UNROLL for (int m = 1; m < ORDERS; m++) sum += harmonics.at(edge, FIRST + m) * moments[m];
+        UNROLLED_FOR (int m = 1; m < ORDERS; m++) sum += harmonics.at(edge, FIRST + m) * moments[m];
         return sum;
     }
 };
@@ -44,12 +46,14 @@ void sum_angles(const Shape shape, const Tile& tile, const Tape<Array>& tape, co
     for (int node = 0; node < tile.nodes; node++)
         for (int c = 0; c < shape.channels; c += CHANNEL_LANES)
             each_degree(shape.degree, [&](auto degree) {
-                const NodeHarmonics<degree, Array> own{harmonics, tile.start(node), tile.start(node + 1)};
+                const NodeHarmonics<degree, Array> own{harmonics, tile.start(node),
+                                                       tile.start(node + 1)};
                 const auto moments = own.sum([&](int edge) {
                     return fade.at(edge) * channels.template get<ChannelLanes>(edge, c);
                 });
                 for (int edge = own.begin; edge < own.end; edge++)
-                    invariants.set(edge, (degree - 1) * shape.channels + c, own.contract(edge, moments));
+                    invariants.set(edge, (degree - 1) * shape.channels + c,
+                                   own.contract(edge, moments));
             });
 }
 
@@ -73,23 +77,28 @@ void sum_angles_back(const Shape shape, const Tile& tile, const Tape<Array>& tap
                 using Own = NodeHarmonics<degree, Array>;
                 const Own own{harmonics, tile.start(node), tile.start(node + 1)};
                 const int column = (degree - 1) * shape.channels + c;
-                const auto by_moments = own.sum([&](int edge) { return get(by_invariants, edge, column); });
+                const auto by_moments =
+                    own.sum([&](int edge) { return get(by_invariants, edge, column); });
                 for (int edge = own.begin; edge < own.end; edge++)
-                    by_channels.set(edge, c, get(by_channels, edge, c) + own.contract(edge, by_moments));
+                    by_channels.set(edge, c,
+                                    get(by_channels, edge, c) + own.contract(edge, by_moments));
                 if constexpr (FORCES) {
                     const auto moments = own.sum(faded);
                     for (int edge = own.begin; edge < own.end; edge++) {
-                        const Number by_invariant = get(by_invariants, edge, column), value = faded(edge);
+                        const Number by_invariant = get(by_invariants, edge, column),
+                                     value = faded(edge);
                         Number sums[3];
-                        UNROLL for (int axis = 0; axis < 3; axis++)
+                        UNROLLED_FOR (int axis = 0; axis < 3; axis++)
                             sums[axis] = get(by_vector, edge, axis * CHANNEL_LANES);
-                        UNROLL for (int m = 0; m < Own::ORDERS; m++) {
-                            const Number by_harmonic = by_invariant * moments[m] + value * by_moments[m];
-                            UNROLL for (int axis = 0; axis < 3; axis++)
-                                sums[axis] += turning.at(edge, axis * shape.harmonics() + Own::FIRST + m) *
-                                              by_harmonic;
+                        UNROLLED_FOR (int m = 0; m < Own::ORDERS; m++) {
+                            const Number by_harmonic =
+                                by_invariant * moments[m] + value * by_moments[m];
+                            UNROLLED_FOR (int axis = 0; axis < 3; axis++)
+                                sums[axis] +=
+                                    turning.at(edge, axis * shape.harmonics() + Own::FIRST + m) *
+                                    by_harmonic;
                         }
-                        UNROLL for (int axis = 0; axis < 3; axis++)
+                        UNROLLED_FOR (int axis = 0; axis < 3; axis++)
                             by_vector.set(edge, axis * CHANNEL_LANES, sums[axis]);
                     }
                 }
@@ -99,7 +108,7 @@ void sum_angles_back(const Shape shape, const Tile& tile, const Tape<Array>& tap
             by_channels.set(edge, c, fade.at(edge) * by_faded);
             if constexpr (FORCES) {
                 *slopes.by_fade[tile.first + edge] += sum_lanes(by_faded * get(channels, edge, c));
-                UNROLL for (int axis = 0; axis < 3; axis++)
+                UNROLLED_FOR (int axis = 0; axis < 3; axis++)
                     slopes.by_vector[tile.first + edge][axis] +=
                         sum_lanes(get(by_vector, edge, axis * CHANNEL_LANES));
             }

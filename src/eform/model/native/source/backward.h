@@ -51,7 +51,8 @@ class Backward {
         weights.readout_hidden.backward.apply(by_readout, nodes, by_atoms.from(first));
     }
 
-    // Where no later pass reads the tape, the derivative by the first layer overwrites a part of it.
+    // Where no later pass reads the tape, the derivative by the first layer overwrites a part of
+    // it.
     Array by_first_of(int index) const {
         const BlockTape<Array>& own = tape.blocks[index];
         return by_firsts ? by_firsts : own.layers.first ? own.layers.first : own.edges;
@@ -112,13 +113,15 @@ class Backward {
 
     void embed_edges(const Tile& tile, const Scratch<Array>& scratch) const {
         if constexpr (FORCES) {
-            weights.edge_embedding.backward.apply(by_edges.from(tile.first), tile.rows, scratch.basis);
+            weights.edge_embedding.backward.apply(by_edges.from(tile.first), tile.rows,
+                                                  scratch.basis);
             for (int row = 0, edge = tile.first; row < tile.rows; row++, edge++) {
                 const int node = graph.receiver[edge];
                 const float length = tape.length.at(edge), radius = graph.radius[node];
                 const float by_envelope = FADE * slopes.by_fade.at(edge);
                 const Radial fade = envelope(length, radius);
-                const Radial core = core_repulsion(length, radius, core_reach(weights, graph, edge));
+                const Radial core =
+                    core_repulsion(length, radius, core_reach(weights, graph, edge));
                 const float by_length = EDGE_BASIS.by_length(length, scratch.basis[row]) +
                                         by_envelope * fade.by_length + core.by_length;
                 for (int axis = 0; axis < 3; axis++)
@@ -127,7 +130,8 @@ class Backward {
             }
         } else {
             EDGE_BASIS.fill(tape.length.from(tile.first), tile.rows, scratch.basis);
-            add_gradient(weights.edge_embedding, by_edges.from(tile.first), scratch.basis, tile.rows);
+            add_gradient(weights.edge_embedding, by_edges.from(tile.first), scratch.basis,
+                         tile.rows);
         }
     }
 
@@ -136,10 +140,10 @@ class Backward {
         const BlockTape<Array>& own = tape.blocks[index];
         const Array by_own = by_hidden.from(first), by_total = scratch.total;
         block.atom_out.backward.apply(by_atoms.from(first), nodes, by_own);
-        deactivate(own.hidden.from(first), by_own, nodes, shape.hidden_width(), by_own, scratch.atom_values);
-        each_vector(FORCES ? 0 : nodes, shape.hidden_width(), [&](int i, int n) {
-            add_gradient(block.atom_bias, 0, n, by_own.get(i, n));
-        });
+        deactivate(own.hidden.from(first), by_own, nodes, shape.hidden_width(), by_own,
+                   scratch.atom_values);
+        each_vector(FORCES ? 0 : nodes, shape.hidden_width(),
+                    [&](int i, int n) { add_gradient(block.atom_bias, 0, n, by_own.get(i, n)); });
         add_gradient(block.atom_out, by_atoms.from(first), scratch.atom_values, nodes);
         add_gradient(block.atom_in, by_own, own.normal.from(first), nodes);
         add_gradient(block.total_in, by_own, own.total.from(first), nodes);
@@ -169,7 +173,8 @@ class Backward {
             Number products{};
             for (int n = 0; n < shape.width; n += LANES) {
                 Number x = by_own.get(i, n);
-                if (shape.cell_mean) x += by_state.get(graph.crystal[node], n) * graph.atom_share[node];
+                if (shape.cell_mean)
+                    x += by_state.get(graph.crystal[node], n) * graph.atom_share[node];
                 by_own.set(i, n, x), products += x * atoms.get(i, n);
             }
             const auto scale = normalising_scale(shape, atoms, i);
@@ -185,12 +190,14 @@ class Backward {
         if constexpr (FORCES) {
             weights.radius_embedding.backward.apply(by_atoms.from(first), nodes, scratch.basis);
             for (int i = 0, node = first; i < nodes; i++, node++)
-                *slopes.by_radius[node] += RADIUS_BASIS.by_length(graph.radius[node], scratch.basis[i]);
+                *slopes.by_radius[node] +=
+                    RADIUS_BASIS.by_length(graph.radius[node], scratch.basis[i]);
         } else {
             RADIUS_BASIS.fill(tape.radius.from(first), nodes, scratch.basis);
             add_gradient(weights.radius_embedding, by_atoms.from(first), scratch.basis, nodes);
             each_vector(nodes, shape.width, [&](int i, int n) {
-                add_gradient(weights.elements, graph.numbers[first + i], n, by_atoms.get(first + i, n));
+                add_gradient(weights.elements, graph.numbers[first + i], n,
+                             by_atoms.get(first + i, n));
             });
         }
     }
@@ -199,7 +206,11 @@ public:
     // `slopes` or `gradients` is added to. Gradients need a team of one.
     Backward(const Weights& weights, const Graph& graph, const Tape<Array>& tape, Purpose purpose,
              Arena& arena, const Slopes& slopes, float* gradients)
-        : weights(weights), shape(weights.shape), graph(graph), tape(tape), slopes(slopes),
+        : weights(weights),
+          shape(weights.shape),
+          graph(graph),
+          tape(tape),
+          slopes(slopes),
           gradients(gradients) {
         const bool tape_is_kept = purpose == Purpose::TRAINING;
         const BlockTape<Array>& last = tape.blocks.back();
@@ -210,7 +221,8 @@ public:
         by_received = make(graph.nodes(), shape.edge_width);
         by_from_state = make(graph.crystals(), shape.hidden_width());
         by_state = make(graph.crystals(), shape.width);
-        by_edges = tape_is_kept || !last.layers.first ? make(graph.edges(), shape.edge_width) : last.edges;
+        by_edges =
+            tape_is_kept || !last.layers.first ? make(graph.edges(), shape.edge_width) : last.edges;
         if (tape_is_kept) by_firsts = make(graph.edges(), shape.edge_width);
     }
 

@@ -15,25 +15,39 @@ template <class Number>
 Dual(Number, Number) -> Dual<Number>;
 
 template <class A, class B>
-INLINE auto operator+(Dual<A> a, Dual<B> b) { return Dual{a.value + b.value, a.tangent + b.tangent}; }
+INLINE auto operator+(Dual<A> a, Dual<B> b) {
+    return Dual{a.value + b.value, a.tangent + b.tangent};
+}
 template <class A, class B>
-INLINE auto operator-(Dual<A> a, Dual<B> b) { return Dual{a.value - b.value, a.tangent - b.tangent}; }
+INLINE auto operator-(Dual<A> a, Dual<B> b) {
+    return Dual{a.value - b.value, a.tangent - b.tangent};
+}
 template <class A, class B>
 INLINE auto operator*(Dual<A> a, Dual<B> b) {
     return Dual{a.value * b.value, a.tangent * b.value + a.value * b.tangent};
 }
 template <class A>
-INLINE Dual<A> operator+(Dual<A> a, float b) { return {a.value + b, a.tangent}; }
+INLINE Dual<A> operator+(Dual<A> a, float b) {
+    return {a.value + b, a.tangent};
+}
 template <class A>
-INLINE Dual<A> operator-(float a, Dual<A> b) { return {a - b.value, -b.tangent}; }
+INLINE Dual<A> operator-(float a, Dual<A> b) {
+    return {a - b.value, -b.tangent};
+}
 template <class A>
-INLINE Dual<A> operator*(Dual<A> a, float b) { return {a.value * b, a.tangent * b}; }
+INLINE Dual<A> operator*(Dual<A> a, float b) {
+    return {a.value * b, a.tangent * b};
+}
 INLINE Dual<Lanes> operator*(Dual<float> a, Lanes b) { return {a.value * b, a.tangent * b}; }
 template <class A, class B>
-INLINE void operator+=(Dual<A>& a, Dual<B> b) { a = a + b; }
+INLINE void operator+=(Dual<A>& a, Dual<B> b) {
+    a = a + b;
+}
 
 template <class Vector>
-INLINE Dual<float> sum_lanes(Dual<Vector> x) { return {sum_lanes(x.value), sum_lanes(x.tangent)}; }
+INLINE Dual<float> sum_lanes(Dual<Vector> x) {
+    return {sum_lanes(x.value), sum_lanes(x.tangent)};
+}
 
 INLINE Dual<Lanes> sigmoid(Dual<Lanes> x) {
     const Lanes value = sigmoid(x.value);
@@ -48,9 +62,13 @@ INLINE Dual<float> inverse_root(Dual<float> x) {
 
 // The part of a number that a weight's gradient sums.
 template <class Number>
-INLINE Number gradient_part(Number x) { return x; }
+INLINE Number gradient_part(Number x) {
+    return x;
+}
 template <class Number>
-INLINE Number gradient_part(Dual<Number> x) { return x.tangent; }
+INLINE Number gradient_part(Dual<Number> x) {
+    return x.tangent;
+}
 
 template <class Number>
 struct Silu {

@@ -38,7 +38,8 @@ EXPORT Status set_model(Workspace* workspace, const Shape* shape, const float* w
     return guarded([&] { workspace->inference.weights.set(*shape, weights); });
 }
 
-EXPORT Status evaluate(Workspace* workspace, const Crystals* crystals, int threads, const Results* results) {
+EXPORT Status evaluate(Workspace* workspace, const Crystals* crystals, int threads,
+                       const Results* results) {
     return guarded([&] { workspace->inference.evaluate(*crystals, threads, *results); });
 }
 
@@ -57,14 +58,16 @@ EXPORT Status step_backward(Workspace* workspace, const float* seeds, const Vect
 }
 
 // The search alone, for training batches. `pairs` stays valid until the workspace's next search.
-EXPORT Status find_pairs(Workspace* workspace, const Crystals* crystals, const GraphSettings* settings,
-                         uint8_t* refused, float* radius, int64_t* count, const Pair** pairs) {
+EXPORT Status find_pairs(Workspace* workspace, const Crystals* crystals,
+                         const GraphSettings* settings, uint8_t* refused, float* radius,
+                         int64_t* count, const Pair** pairs) {
     return guarded([&] {
         Team alone;
         workspace->graph = {}, workspace->pairs.clear();
-        for (int64_t crystal = 0, atom = 0; crystal < crystals->count; atom += crystals->sizes[crystal++])
-            refused[crystal] =
-                !add_crystal(*crystals, crystal, atom, *settings, alone, workspace->graph, workspace->pairs);
+        for (int64_t crystal = 0, atom = 0; crystal < crystals->count;
+             atom += crystals->sizes[crystal++])
+            refused[crystal] = !add_crystal(*crystals, crystal, atom, *settings, alone,
+                                            workspace->graph, workspace->pairs);
         std::copy(workspace->graph.radius.begin(), workspace->graph.radius.end(), radius);
         *count = workspace->pairs.size(), *pairs = workspace->pairs.data();
     });

@@ -5,7 +5,8 @@
 
 template <class Array>
 void activate(const Array in, int rows, int columns, const Array out) {
-    each_vector(rows, columns, [&](int row, int n) { out.set(row, n, silu(in.get(row, n)).value); });
+    each_vector(rows, columns,
+                [&](int row, int n) { out.set(row, n, silu(in.get(row, n)).value); });
 }
 
 template <class Array>
@@ -17,7 +18,8 @@ INLINE auto normalising_scale(const Shape& shape, const Array atoms, int node) {
 
 // Each crystal's sum of its nodes' rows, weighted unless `shares` is null.
 // Runs of nodes are added up in doubles, for the sake of large cells.
-inline void sum_crystals(const Graph& graph, const float* shares, Rows nodes, int columns, Rows sums) {
+inline void sum_crystals(const Graph& graph, const float* shares, Rows nodes, int columns,
+                         Rows sums) {
     constexpr int RUN = 32;
     std::vector<double> sum(columns);
     for (int crystal = 0; crystal < graph.crystals(); crystal++) {
@@ -28,14 +30,14 @@ inline void sum_crystals(const Graph& graph, const float* shares, Rows nodes, in
                 Lanes part{};
                 for (int node = first; node < std::min(first + RUN, end); node++)
                     part += (shares ? shares[node] : 1) * nodes.get(node, n);
-                UNROLL for (int lane = 0; lane < LANES; lane++) sum[n + lane] += part[lane];
+                UNROLLED_FOR (int lane = 0; lane < LANES; lane++) sum[n + lane] += part[lane];
             }
         std::copy(sum.begin(), sum.end(), sums[crystal]);
     }
 }
 template <bool VALUES_KNOWN>
-void sum_crystals(const Graph& graph, const float* shares, TwoPlanes<VALUES_KNOWN> nodes, int columns,
-                  TwoPlanes<VALUES_KNOWN> sums) {
+void sum_crystals(const Graph& graph, const float* shares, TwoPlanes<VALUES_KNOWN> nodes,
+                  int columns, TwoPlanes<VALUES_KNOWN> sums) {
     if (!VALUES_KNOWN) sum_crystals(graph, shares, nodes.value, columns, sums.value);
     sum_crystals(graph, shares, nodes.tangent, columns, sums.tangent);
 }
@@ -80,7 +82,8 @@ class Forward {
         weights.radius_embedding.forward.apply(scratch.basis, nodes, atoms);
         if constexpr (std::is_same_v<Array, Rows>)
             each_vector(nodes, shape.width, [&](int i, int n) {
-                atoms.set(i, n, atoms.get(i, n) + weights.elements.rows.get(graph.numbers[first + i], n));
+                atoms.set(i, n,
+                          atoms.get(i, n) + weights.elements.rows.get(graph.numbers[first + i], n));
             });
     }
 
@@ -97,8 +100,10 @@ class Forward {
         block.send.forward.apply(normal, nodes, own.sent.from(first));
     }
 
-    void pass_messages(int index, const Tile& tile, const Scratch<Array>& scratch, const Array total) const {
-        const Array edges = tape.blocks[index].edges.from(tile.first), fade = tape.fade.from(tile.first);
+    void pass_messages(int index, const Tile& tile, const Scratch<Array>& scratch,
+                       const Array total) const {
+        const Array edges = tape.blocks[index].edges.from(tile.first),
+                    fade = tape.fade.from(tile.first);
         if (index == 0) {
             EDGE_BASIS.fill(tape.length.from(tile.first), tile.rows, scratch.basis);
             weights.edge_embedding.forward.apply(scratch.basis, tile.rows, edges);
@@ -124,7 +129,8 @@ class Forward {
         const BlockWeights& block = weights.blocks[index];
         const BlockTape<Array>& own = tape.blocks[index];
         const Array total = kept_or(own.total, first, scratch.total);
-        const Array hidden = kept_or(own.hidden, first, scratch.hidden), values = scratch.atom_values;
+        const Array hidden = kept_or(own.hidden, first, scratch.hidden),
+                    values = scratch.atom_values;
         in_tiles(graph, first, nodes, scratch.tile_edges, [&](const Tile& tile) {
             pass_messages(index, tile, scratch, total.from(tile.first_node - first));
         });
@@ -142,7 +148,10 @@ class Forward {
 
 public:
     Forward(const Weights& weights, const Graph& graph, const Tape<Array>& tape, Arena& arena)
-        : weights(weights), shape(weights.shape), graph(graph), tape(tape),
+        : weights(weights),
+          shape(weights.shape),
+          graph(graph),
+          tape(tape),
           from_state(arena.array<Array>(graph.crystals(), shape.hidden_width())) {}
 
     // `scratch` has an entry for each member of the team.

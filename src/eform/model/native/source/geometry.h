@@ -14,12 +14,14 @@ struct Radial {
 inline Radial envelope(float length, float radius) {
     const float depth = std::clamp(4 * (radius - length) / radius, 0.f, 1.f);
     const float slope = 120 * depth * depth * (1 - depth) * (1 - depth) / radius;
-    return {depth * depth * depth * (10 + depth * (6 * depth - 15)), -slope, slope * length / radius};
+    return {depth * depth * depth * (10 + depth * (6 * depth - 15)), -slope,
+            slope * length / radius};
 }
 
 inline float core_reach(const Weights& weights, const Graph& graph, int edge) {
     const Rows radii = weights.core_radii.rows;
-    return radii.at(graph.numbers[graph.receiver[edge]]) + radii.at(graph.numbers[graph.sender[edge]]);
+    return radii.at(graph.numbers[graph.receiver[edge]]) +
+           radii.at(graph.numbers[graph.sender[edge]]);
 }
 
 inline Radial core_repulsion(float length, float radius, float reach) {
@@ -28,7 +30,8 @@ inline Radial core_repulsion(float length, float radius, float reach) {
     const float closeness = length / reach, depth = 1 - closeness;
     const float energy = CORE_STRENGTH * depth * depth * depth / closeness;
     const float slope = -CORE_STRENGTH * depth * depth * (3 + depth / closeness) / length;
-    return {energy * fade.value, slope * fade.value + energy * fade.by_length, energy * fade.by_radius};
+    return {energy * fade.value, slope * fade.value + energy * fade.by_length,
+            energy * fade.by_radius};
 }
 
 // Gaussians in the logarithm of a length, from 0.7 to 8 Å.
@@ -39,9 +42,10 @@ struct Gaussians {
     INLINE void evaluate(float length, Finish finish) const {
         constexpr float SPACING = 2.43611648562f / (RADIAL_SIZE - 1);  // log(8 / 0.7)
         const float position = std::log(length / 0.7f) / width;
-        UNROLL for (int column = 0; column < RADIAL_SIZE; column += LANES) {
+        UNROLLED_FOR (int column = 0; column < RADIAL_SIZE; column += LANES) {
             Lanes centres;
-            UNROLL for (int lane = 0; lane < LANES; lane++) centres[lane] = (column + lane) * SPACING;
+            UNROLLED_FOR (int lane = 0; lane < LANES; lane++)
+                centres[lane] = (column + lane) * SPACING;
             const Lanes offset = position - centres * (1 / width);
             const Lanes value = height * power_of_two(-0.5f * LOG2_E * offset * offset);
             finish(column, Dual{value, value * offset * (-1 / (width * length))});
@@ -70,12 +74,14 @@ constexpr Gaussians EDGE_BASIS{0.11f, 2.f}, RADIUS_BASIS{0.3f, 0.3f};
 
 // Real spherical harmonics of degree 1 and up, scaled so that Σ_m Y_lm(a) Y_lm(b) = P_l(a · b).
 class Harmonics {
-    float diagonal[MAX_DEGREE + 1], last[MAX_DEGREE + 1][MAX_DEGREE], before[MAX_DEGREE + 1][MAX_DEGREE];
+    float diagonal[MAX_DEGREE + 1], last[MAX_DEGREE + 1][MAX_DEGREE],
+        before[MAX_DEGREE + 1][MAX_DEGREE];
 
 public:
     Harmonics() {
         diagonal[0] = diagonal[1] = 1;
-        for (int m = 2; m <= MAX_DEGREE; m++) diagonal[m] = diagonal[m - 1] * std::sqrt(1 - 0.5 / m);
+        for (int m = 2; m <= MAX_DEGREE; m++)
+            diagonal[m] = diagonal[m - 1] * std::sqrt(1 - 0.5 / m);
         for (int l = 1; l <= MAX_DEGREE; l++)
             for (int m = 0; m < l; m++) {
                 last[l][m] = (2 * l - 1) / std::sqrt(l * l - m * m);
@@ -91,7 +97,8 @@ public:
         for (int m = 0; m <= degree; m++) {
             Number below{}, term = Number{} + diagonal[m];
             for (int l = m; l <= degree; l++) {
-                if (l > m) below = std::exchange(term, z * term * last[l][m] - below * before[l][m]);
+                if (l > m)
+                    below = std::exchange(term, z * term * last[l][m] - below * before[l][m]);
                 if (l) out[l * l - 1 + 2 * m] = term * cosine;
                 if (m) out[l * l - 2 + 2 * m] = term * sine;
             }
@@ -123,7 +130,8 @@ inline void measure(const Shape& shape, const Graph& graph, int first_node, int 
         for (int axis = 0; axis < 3 && slopes; axis++) {
             Dual<Lanes> turning[3], turned[MOST];
             for (int n = 0; n < 3; n++)
-                turning[n] = {direction[n], (float(n == axis) - direction[n] * direction[axis]) * per_length};
+                turning[n] = {direction[n],
+                              (float(n == axis) - direction[n] * direction[axis]) * per_length};
             HARMONICS.evaluate(shape.degree, turning, turned);
             for (int lane = 0; lane < filled; lane++)
                 for (int m = 0; m < count; m++)

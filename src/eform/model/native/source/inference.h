@@ -22,22 +22,28 @@ class Inference {
 
     // The chain rule of `forces_and_virial` in Python. Node i is atom `atom_of[i]`.
     static void add_forces(const Pass& pass, const std::vector<Pair>& pairs,
-                           const std::vector<int64_t>& atom_of, Point* forces, double (*virials)[3][3]) {
+                           const std::vector<int64_t>& atom_of, Point* forces,
+                           double (*virials)[3][3]) {
         int edge = 0;
         for (const Pair& pair : pairs) {
             const Point vector{pair.vector[0], pair.vector[1], pair.vector[2]};
-            const double through_radius = pass.slopes.by_radius.at(pair.receiver) * pair.radius_slope;
+            const double through_radius =
+                pass.slopes.by_radius.at(pair.receiver) * pair.radius_slope;
             Point by_pair = vector * (through_radius / vector.length());
             if (pair.is_edge) {
                 const float* by_vector = pass.slopes.by_vector[edge++];
                 by_pair = by_pair + Point{by_vector[0], by_vector[1], by_vector[2]};
             }
-            Point &on_receiver = forces[atom_of[pair.receiver]], &on_sender = forces[atom_of[pair.sender]];
-            if (pair.receiver != pair.sender) on_receiver = on_receiver + by_pair, on_sender = on_sender - by_pair;
-            const double a[3] = {by_pair.x, by_pair.y, by_pair.z}, b[3] = {vector.x, vector.y, vector.z};
+            Point &on_receiver = forces[atom_of[pair.receiver]],
+                  &on_sender = forces[atom_of[pair.sender]];
+            if (pair.receiver != pair.sender)
+                on_receiver = on_receiver + by_pair, on_sender = on_sender - by_pair;
+            const double a[3] = {by_pair.x, by_pair.y, by_pair.z},
+                         b[3] = {vector.x, vector.y, vector.z};
             auto& virial = virials[pass.graph.crystal[pair.receiver]];
             for (int i = 0; i < 3; i++)
-                for (int j = 0; j <= i; j++) virial[j][i] = virial[i][j] += (a[i] * b[j] + a[j] * b[i]) / 2;
+                for (int j = 0; j <= i; j++)
+                    virial[j][i] = virial[i][j] += (a[i] * b[j] + a[j] * b[i]) / 2;
         }
     }
 
@@ -49,16 +55,19 @@ class Inference {
         pass.graph = {};
         for (int crystal = begin; crystal < end; crystal++) {
             int64_t atom = first_atom[crystal];
-            results.refused[crystal] = !add_crystal(crystals, crystal, atom, settings, team, pass.graph, pairs);
+            results.refused[crystal] =
+                !add_crystal(crystals, crystal, atom, settings, team, pass.graph, pairs);
             while (int(atom_of.size()) < pass.graph.nodes()) atom_of.push_back(atom++);
         }
         const bool forces = results.forces;
-        pass.evaluate(weights, forces ? Purpose::FORCES : Purpose::ENERGY, forces, team, worker.temporary);
+        pass.evaluate(weights, forces ? Purpose::FORCES : Purpose::ENERGY, forces, team,
+                      worker.temporary);
         for (int node = 0; node < pass.graph.nodes(); node++)
             results.energies[atom_of[node]] = pass.energies[node];
         const int64_t width = weights.shape.unpadded_width;
         for (int crystal = begin; crystal < end; crystal++)
-            std::copy_n(pass.mean_features[crystal - begin], width, results.features + crystal * width);
+            std::copy_n(pass.mean_features[crystal - begin], width,
+                        results.features + crystal * width);
         if (forces) add_forces(pass, pairs, atom_of, results.forces, results.virials + begin);
     }
 
@@ -85,8 +94,8 @@ public:
         }
         team.run(small.size(), [&](int index, int member) {
             Team alone;
-            evaluate_group(crystals, bounds[small[index]], bounds[small[index] + 1], first_atom.data(),
-                           alone, workers[member], results);
+            evaluate_group(crystals, bounds[small[index]], bounds[small[index] + 1],
+                           first_atom.data(), alone, workers[member], results);
         });
     }
 };

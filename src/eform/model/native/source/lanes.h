@@ -5,7 +5,8 @@
 #include <cstring>
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 32")
+#define UNROLLED_FOR _Pragma("GCC unroll 32") for
+#define PAIRED_FOR _Pragma("GCC unroll 2") for
 
 // Tests set LANES, to run another processor's layout.
 #if defined(LANES)
@@ -43,7 +44,7 @@ INLINE float sum_lanes(Vector x) {
     using Quad = float __attribute__((vector_size(16)));
     Quad quads[lanes_of<Vector> / 4];
     std::memcpy(quads, &x, sizeof x);
-    UNROLL for (int i = 1; i < lanes_of<Vector> / 4; i++) quads[0] += quads[i];
+    UNROLLED_FOR (int i = 1; i < lanes_of<Vector> / 4; i++) quads[0] += quads[i];
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 

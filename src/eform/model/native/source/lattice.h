@@ -27,14 +27,16 @@ struct Lattice {
     Lattice(const Point* cell, const uint8_t* is_periodic) {
         for (int axis = 0; axis < 3; axis++)
             if (is_periodic[axis]) axes[periodic++] = cell[axis];
-        for (int round = 0; round < 1000 && shorten(); round++) {}
+        for (int round = 0; round < 1000 && shorten(); round++) {
+        }
         if (periodic < 1) axes[0] = {1, 0, 0};
         if (periodic < 2) {
             const bool along_x = std::abs(axes[0].x) > 0.7 * axes[0].length();
             axes[1] = axes[0].cross(along_x ? Point{0, 1, 0} : Point{1, 0, 0});
         }
         if (periodic < 3) axes[2] = axes[0].cross(axes[1]);
-        for (int axis = periodic; axis < 3; axis++) axes[axis] = axes[axis] * (1 / axes[axis].length());
+        for (int axis = periodic; axis < 3; axis++)
+            axes[axis] = axes[axis] * (1 / axes[axis].length());
         const double determinant = axes[0].dot(axes[1].cross(axes[2]));
         volume = std::abs(determinant);
         for (int axis = 0; axis < 3; axis++)
@@ -107,7 +109,8 @@ public:
         for (int atom = 0; atom < atoms; atom++) {
             Member& member = unsorted[atom] = {positions[atom], {}, atom};
             for (int axis = 0; axis < 3; axis++) {
-                const auto [bin, shift] = fold(axis, std::floor(positions[atom].dot(to_bins[axis])));
+                const auto [bin, shift] =
+                    fold(axis, std::floor(positions[atom].dot(to_bins[axis])));
                 member.bin[axis] = bin, member.position = member.position - shift;
             }
             wrapped.push_back(member.position), bucket_start[bucket(member.bin)]++;

@@ -45,16 +45,18 @@ class PairFinder {
         for (;;) {
             cutoff = std::min(cutoff, farthest);
             candidates.clear(), distances.clear();
-            const bool sound = bins.search(atom, cutoff, [&](int other, Point vector, double squared) {
-                candidates.push_back({other, vector}), distances.push_back(std::sqrt(squared));
-                return distances.back() >= MIN_DISTANCE && distances.size() < MAX_CANDIDATES;
-            });
+            const bool sound =
+                bins.search(atom, cutoff, [&](int other, Point vector, double squared) {
+                    candidates.push_back({other, vector}), distances.push_back(std::sqrt(squared));
+                    return distances.back() >= MIN_DISTANCE && distances.size() < MAX_CANDIDATES;
+                });
             if (!sound) return 0;
             double bound = settings.max_radius;
             const bool enough = int(distances.size()) > settings.neighbors;
             if (enough) {
                 nearest = distances;
-                std::nth_element(nearest.begin(), nearest.begin() + settings.neighbors, nearest.end());
+                std::nth_element(nearest.begin(), nearest.begin() + settings.neighbors,
+                                 nearest.end());
                 bound = std::min(bound, nearest[settings.neighbors]);
             }
             if (cutoff == farthest || bound + settings.shell_width <= cutoff) return bound;
@@ -69,9 +71,11 @@ class PairFinder {
         slopes.resize(distances.size());
         for (int round = 0; round < 200; round++) {
             const double filled = std::pow(radius / settings.max_radius, 2);
-            double excess = count * (filled * filled - 1), slope = 4 * count * filled * filled / radius;
+            double excess = count * (filled * filled - 1),
+                   slope = 4 * count * filled * filled / radius;
             for (size_t n = 0; n < distances.size(); n++) {
-                const double depth = std::min(std::max((distances[n] - radius) * per_width, 0.0), 1.0);
+                const double depth =
+                    std::min(std::max((distances[n] - radius) * per_width, 0.0), 1.0);
                 excess += 1 - depth * depth * depth * (10 + depth * (6 * depth - 15));
                 slope += slopes[n] = 30 * per_width * depth * depth * (1 - depth) * (1 - depth);
             }
@@ -82,7 +86,8 @@ class PairFinder {
             }
             (excess < 0 ? low : high) = radius;
             // Newton's method can cycle on a staircase, so bisect unless its steps are shrinking.
-            const bool trusted = low <= newton && newton <= high && std::abs(newton - radius) < step / 2;
+            const bool trusted =
+                low <= newton && newton <= high && std::abs(newton - radius) < step / 2;
             const double moved = trusted ? newton : (low + high) / 2;
             step = std::abs(moved - radius), radius = moved;
         }
@@ -109,19 +114,22 @@ public:
     }
 };
 
-inline bool is_sound(const Lattice& lattice, const int64_t* numbers, const Point* positions, int atoms) {
+inline bool is_sound(const Lattice& lattice, const int64_t* numbers, const Point* positions,
+                     int atoms) {
     // A reduced cell this thin has an atom on top of its own image.
     for (int axis = 0; axis < 3; axis++)
         if (!(lattice.reciprocal[axis].length() < 4 / MIN_DISTANCE)) return false;
     for (const Point& axis : lattice.axes)
         if (!(axis.length() < 2 * MAX_LENGTH)) return false;
     for (int atom = 0; atom < atoms; atom++)
-        if (!(positions[atom].length() < 2 * MAX_LENGTH) || numbers[atom] < 1 || numbers[atom] > 118)
+        if (!(positions[atom].length() < 2 * MAX_LENGTH) || numbers[atom] < 1 ||
+            numbers[atom] > 118)
             return false;
     return atoms > 0;
 }
 
-// Adds one crystal, whose first atom is `first` of all. A refused one gets no nodes, and gives false.
+// Adds one crystal, whose first atom is `first` of all. A refused one gets no nodes, and gives
+// false.
 inline bool add_crystal(const Crystals& crystals, int crystal, int64_t first,
                         const GraphSettings& settings, Team& team, Graph& graph,
                         std::vector<Pair>& pairs) {
@@ -132,19 +140,22 @@ inline bool add_crystal(const Crystals& crystals, int crystal, int64_t first,
         return graph.end_crystal(), false;
     const Bins bins(lattice, crystals.positions + first, atoms);
     const double room = std::min(lattice.periodic == 3 ? lattice.volume / atoms : 20.0, 60.0);
-    const double cutoff = 1.1 * std::cbrt((settings.neighbors + 1) * room / 4.19) + settings.shell_width;
+    const double cutoff =
+        1.1 * std::cbrt((settings.neighbors + 1) * room / 4.19) + settings.shell_width;
 
     std::vector<std::vector<Pair>> found((atoms + CHUNK - 1) / CHUNK);
     std::vector<float> radii(atoms);
     std::atomic<bool> refused{false};
     team.run(found.size(), [&](int chunk, int) {
         PairFinder finder(settings, bins);
-        for (int atom = chunk * CHUNK; atom < std::min(atoms, (chunk + 1) * CHUNK) && !refused; atom++)
+        for (int atom = chunk * CHUNK; atom < std::min(atoms, (chunk + 1) * CHUNK) && !refused;
+             atom++)
             if (!(radii[atom] = finder.find(atom, cutoff, found[chunk]))) refused = true;
     });
     for (int atom = 0, next = 0; atom < atoms && !refused; atom++) {
         const std::vector<Pair>& own = found[atom / CHUNK];
-        for (next = atom % CHUNK ? next : 0; next < int(own.size()) && own[next].receiver == atom; next++) {
+        for (next = atom % CHUNK ? next : 0; next < int(own.size()) && own[next].receiver == atom;
+             next++) {
             Pair& pair = pairs.emplace_back(own[next]);
             pair.receiver += base, pair.sender += base;
             if (pair.is_edge) graph.add_edge(pair.sender, pair.vector);

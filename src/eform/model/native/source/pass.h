@@ -1,4 +1,5 @@
-// One graph's way through the network: energies, then slopes by the geometry, then weight gradients.
+// One graph's way through the network: energies, then slopes by the geometry, then weight
+// gradients.
 #pragma once
 #include "backward.h"
 
@@ -9,9 +10,11 @@ class Pass {
     Tape<Rows> tape;
 
     template <class Array>
-    std::vector<Scratch<Array>> scratch_for(const Team& team, const Shape& shape, Arena& arena) const {
+    std::vector<Scratch<Array>> scratch_for(const Team& team, const Shape& shape,
+                                            Arena& arena) const {
         std::vector<Scratch<Array>> scratch;
-        for (int member = 0; member < team.size(); member++) scratch.emplace_back(arena, shape, graph);
+        for (int member = 0; member < team.size(); member++)
+            scratch.emplace_back(arena, shape, graph);
         return scratch;
     }
 
@@ -42,7 +45,8 @@ class Pass {
             const float stretch = (x * vector[0] + y * vector[1] + z * vector[2]) / length;
             const Radial fade = envelope(length, graph.radius[node]);
             *moved.length.tangent[edge] = stretch;
-            *moved.fade.tangent[edge] = FADE * (fade.by_length * stretch + fade.by_radius * along_radius[node]);
+            *moved.fade.tangent[edge] =
+                FADE * (fade.by_length * stretch + fade.by_radius * along_radius[node]);
             float* harmonics = moved.harmonics.tangent[edge];
             for (int m = 0; m < count; m++)
                 harmonics[m] = x * turning[m] + y * turning[count + m] + z * turning[2 * count + m];
@@ -93,7 +97,8 @@ public:
     }
 
     // Adds the gradient of Σ seeds · energies.
-    void add_gradients(const Weights& weights, const float* seeds, Arena& temporary, float* gradients) const {
+    void add_gradients(const Weights& weights, const float* seeds, Arena& temporary,
+                       float* gradients) const {
         Team alone;
         temporary.reset();
         const auto scratch = scratch_for<Rows>(alone, weights.shape, temporary);
@@ -109,9 +114,11 @@ public:
         temporary.reset();
         std::vector<Rows> tangents;
         size_t next = 0;
-        const auto moved = lay_out_tape<TangentRows>(shape, graph, purpose, [&](int rows, int columns) {
-            return TangentRows{arrays[next++], tangents.emplace_back(temporary.rows(rows, columns))};
-        });
+        const auto moved =
+            lay_out_tape<TangentRows>(shape, graph, purpose, [&](int rows, int columns) {
+                return TangentRows{arrays[next++],
+                                   tangents.emplace_back(temporary.rows(rows, columns))};
+            });
         next = 0;
         const auto both = lay_out_tape<DualRows>(shape, graph, purpose, [&](int, int) {
             return next++, DualRows{arrays[next - 1], tangents[next - 1]};
@@ -121,6 +128,8 @@ public:
             .run(alone, scratch_for<TangentRows>(alone, shape, temporary).data());
         const auto scratch = scratch_for<DualRows>(alone, shape, temporary);
         Backward<DualRows, false>(weights, graph, both, purpose, temporary, {}, gradients)
-            .run(alone, scratch.data(), [&](int node) { return Dual{1.f, seeds[node]}; });
+            .run(alone, scratch.data(), [&](int node) {
+                return Dual{1.f, seeds[node]};
+            });
     }
 };

@@ -22,29 +22,29 @@ template <bool LEFT_TRANSPOSED, class Vector, int VECTORS, int HEIGHT>
 INLINE void multiply_tile(const Product& product, int row) {
     constexpr int STEP = lanes_of<Vector>;
     const Rows out = product.out.from(row), start = product.start.from(row);
-    UNROLL for (int i = 0; i < HEIGHT; i++)
-        UNROLL for (int n = 0; n < VECTORS * STEP; n += 16) __builtin_prefetch(out[i] + n, 1);
+    UNROLLED_FOR (int i = 0; i < HEIGHT; i++)
+        UNROLLED_FOR (int n = 0; n < VECTORS * STEP; n += 16) __builtin_prefetch(out[i] + n, 1);
 
     const int64_t stride = product.left.stride, right_stride = product.right.stride;
-    const float *left = LEFT_TRANSPOSED ? product.left.data + row : product.left[row];
+    const float* left = LEFT_TRANSPOSED ? product.left.data + row : product.left[row];
     const float* right = product.right.data;
     Vector sums[HEIGHT][VECTORS];
-    UNROLL for (int i = 0; i < HEIGHT; i++)
-        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = Vector{};
-    _Pragma("GCC unroll 2") for (int64_t k = 0; k < product.depth; k++) {
+    UNROLLED_FOR (int i = 0; i < HEIGHT; i++)
+        UNROLLED_FOR (int j = 0; j < VECTORS; j++) sums[i][j] = Vector{};
+    PAIRED_FOR (int64_t k = 0; k < product.depth; k++) {
         Vector factors[VECTORS];
-        UNROLL for (int j = 0; j < VECTORS; j++)
+        UNROLLED_FOR (int j = 0; j < VECTORS; j++)
             factors[j] = load<Vector>(right + k * right_stride + j * STEP);
-        UNROLL for (int i = 0; i < HEIGHT; i++) {
+        UNROLLED_FOR (int i = 0; i < HEIGHT; i++) {
             const float x = LEFT_TRANSPOSED ? left[k * stride + i] : left[i * stride + k];
-            UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += x * factors[j];
+            UNROLLED_FOR (int j = 0; j < VECTORS; j++) sums[i][j] += x * factors[j];
         }
     }
     if (start)
-        UNROLL for (int i = 0; i < HEIGHT; i++)
-            UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] += start.get<Vector>(i, j * STEP);
-    UNROLL for (int i = 0; i < HEIGHT; i++)
-        UNROLL for (int j = 0; j < VECTORS; j++) out.set(i, j * STEP, sums[i][j]);
+        UNROLLED_FOR (int i = 0; i < HEIGHT; i++)
+            UNROLLED_FOR (int j = 0; j < VECTORS; j++) sums[i][j] += start.get<Vector>(i, j * STEP);
+    UNROLLED_FOR (int i = 0; i < HEIGHT; i++)
+        UNROLLED_FOR (int j = 0; j < VECTORS; j++) out.set(i, j * STEP, sums[i][j]);
 }
 
 // One panel of columns stays in the first cache while all rows pass.
@@ -54,7 +54,8 @@ __attribute__((noinline)) void multiply_panel(const Product product, int rows) {
     // A tile of under four rows waits on its own sums, so eight rows go as two fours.
     for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
         multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, TILE_ROWS>(product, row);
-    for (; rows - row >= 4; row += 4) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 4>(product, row);
+    for (; rows - row >= 4; row += 4)
+        multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 4>(product, row);
     if (rows - row == 3) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 3>(product, row);
     if (rows - row == 2) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 2>(product, row);
     if (rows - row == 1) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 1>(product, row);

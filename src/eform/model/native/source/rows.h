@@ -20,10 +20,14 @@ struct Rows {
     static Rows constant(Rows rows) { return rows; }
 
     template <class Vector = Lanes>
-    INLINE Vector get(int64_t row, int column) const { return load<Vector>((*this)[row] + column); }
+    INLINE Vector get(int64_t row, int column) const {
+        return load<Vector>((*this)[row] + column);
+    }
     INLINE float at(int64_t row, int column = 0) const { return (*this)[row][column]; }
     template <class Vector>
-    INLINE void set(int64_t row, int column, Vector x) const { store((*this)[row] + column, x); }
+    INLINE void set(int64_t row, int column, Vector x) const {
+        store((*this)[row] + column, x);
+    }
     INLINE void prefetch(int64_t row, int column) const {
         __builtin_prefetch((const void*)((uintptr_t)data + 4 * (row * stride + column)), 0, 2);
     }

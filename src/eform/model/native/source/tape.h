@@ -61,7 +61,8 @@ Tape<Array> lay_out_tape(const Shape& shape, const Graph& graph, Purpose purpose
             block.layers.channels = make(edges, shape.channels);
         }
         if (training)
-            block.total = make(nodes, edge), block.layers.invariants = make(edges, shape.invariants());
+            block.total = make(nodes, edge),
+            block.layers.invariants = make(edges, shape.invariants());
         tape.blocks.push_back(block);
     }
     tape.last_atoms = backward ? make(nodes, shape.width) : block.atoms;
@@ -86,19 +87,23 @@ struct Scratch {
         for (Array* array : {&layers.first, &layers.hidden, &layers.message, &edge_values,
                              &by_message, &by_hidden})
             *array = rows(tile_edges, shape.edge_width);
-        for (Array* array : {&layers.channels, &by_channels}) *array = rows(tile_edges, shape.channels);
+        for (Array* array : {&layers.channels, &by_channels})
+            *array = rows(tile_edges, shape.channels);
         for (Array* array : {&layers.invariants, &by_invariants})
             *array = rows(tile_edges, shape.invariants());
         basis = rows(std::max(tile_edges, CHUNK_NODES), RADIAL_SIZE);
         for (Array* array : {&total, &by_sent}) *array = rows(CHUNK_NODES, shape.edge_width);
-        for (Array* array : {&hidden, &atom_values}) *array = rows(CHUNK_NODES, shape.hidden_width());
+        for (Array* array : {&hidden, &atom_values})
+            *array = rows(CHUNK_NODES, shape.hidden_width());
         by_atoms = rows(CHUNK_NODES, shape.width);
         by_vector_lanes = arena.rows(tile_edges, 3 * CHANNEL_LANES);
     }
 };
 
 template <class Array>
-Array kept_or(Array kept, int first, Array scratch) { return kept ? kept.from(first) : scratch; }
+Array kept_or(Array kept, int first, Array scratch) {
+    return kept ? kept.from(first) : scratch;
+}
 
 // Whole nodes' edges. Rows count from the tile's first edge.
 struct Tile {
@@ -108,7 +113,8 @@ struct Tile {
     int start(int node) const { return graph.edge_start[first_node + node] - first; }
 
     template <class Array>
-    EdgeLayers<Array> layers(const EdgeLayers<Array>& kept, const EdgeLayers<Array>& scratch) const {
+    EdgeLayers<Array> layers(const EdgeLayers<Array>& kept,
+                             const EdgeLayers<Array>& scratch) const {
         return {kept_or(kept.first, first, scratch.first),
                 kept_or(kept.channels, first, scratch.channels),
                 kept_or(kept.invariants, first, scratch.invariants),

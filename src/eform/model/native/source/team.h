@@ -1,4 +1,5 @@
-// Threads that live for one call, so that a fork of the process finds none, and no OpenMP is needed.
+// Threads that live for one call, so that a fork of the process finds none, and no OpenMP is
+// needed.
 #pragma once
 #include <atomic>
 #include <exception>

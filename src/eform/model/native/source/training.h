@@ -37,11 +37,13 @@ class Step {
                 for (int64_t slot = node * from.slots; slot < (node + 1) * from.slots; slot++) {
                     const auto [x, y, z] = from.vector[slot];
                     if (!(std::sqrt(x * x + y * y + z * z) < from.radius[node])) continue;
-                    if (from.sender[slot] < first || from.sender[slot] > last) throw std::out_of_range("sender");
+                    if (from.sender[slot] < first || from.sender[slot] > last)
+                        throw std::out_of_range("sender");
                     graph.add_edge(from.sender[slot] - group.first_node, from.vector[slot]);
                     group.slot_of.push_back(slot);
                 }
-                if (from.numbers[node] < 0 || from.numbers[node] >= ELEMENT_ROWS) throw std::out_of_range("number");
+                if (from.numbers[node] < 0 || from.numbers[node] >= ELEMENT_ROWS)
+                    throw std::out_of_range("number");
                 graph.end_node(from.numbers[node], from.atom_share[node], from.radius[node]);
             }
             graph.end_crystal();
@@ -52,8 +54,10 @@ public:
     Weights weights;
 
     // `by_vector` and `by_radius` are null, or start at zero.
-    void forward(const SlotGraph& graph, int threads, float* energies, Vector3* by_vector, float* by_radius) {
-        const int64_t nodes = std::accumulate(graph.sizes, graph.sizes + graph.crystals, int64_t(0));
+    void forward(const SlotGraph& graph, int threads, float* energies, Vector3* by_vector,
+                 float* by_radius) {
+        const int64_t nodes =
+            std::accumulate(graph.sizes, graph.sizes + graph.crystals, int64_t(0));
         const int most = std::clamp<int64_t>(nodes / (2 * threads), 16, CHUNK_NODES);
         const std::vector<int> bounds = group_crystals(graph.sizes, graph.crystals, most);
         group_count = bounds.size() - 1;
@@ -61,7 +65,8 @@ public:
         shares.resize(std::min(threads, group_count));
         for (int64_t index = 0, node = 0; index < group_count; index++) {
             groups[index].first_node = node;
-            node = std::accumulate(graph.sizes + bounds[index], graph.sizes + bounds[index + 1], node);
+            node =
+                std::accumulate(graph.sizes + bounds[index], graph.sizes + bounds[index + 1], node);
         }
         Team(shares.size()).run(group_count, [&](int index, int member) {
             Group& group = groups[index];
@@ -71,14 +76,16 @@ public:
             pass.evaluate(weights, Purpose::TRAINING, by_vector, alone, shares[member].temporary);
             std::copy(pass.energies.begin(), pass.energies.end(), energies + group.first_node);
             if (!by_vector) return;
-            std::copy_n(pass.slopes.by_radius.data, pass.graph.nodes(), by_radius + group.first_node);
+            std::copy_n(pass.slopes.by_radius.data, pass.graph.nodes(),
+                        by_radius + group.first_node);
             for (int edge = 0; edge < pass.graph.edges(); edge++)
                 std::copy_n(pass.slopes.by_vector[edge], 3, by_vector[group.slot_of[edge]].data());
         });
     }
 
     // From the loss's derivatives by the outputs of `forward`. `gradients` starts at zero.
-    void backward(const float* seeds, const Vector3* along_vector, const float* along_radius, float* gradients) {
+    void backward(const float* seeds, const Vector3* along_vector, const float* along_radius,
+                  float* gradients) {
         const int count = shares.size();
         std::vector<int> owner(group_count);
         std::vector<int64_t> load(count);
