@@ -65,7 +65,9 @@ def load_library(source: Path, flags: Sequence[str]) -> CDLL:
     try:
         _make_private(folder)
         if not (library := _find_whole(folder, name)):
-            with FileLock(folder / f"{name}.lock"):
+            lock = folder / f"{name}.lock"
+            lock.touch()  # FileLock would wait for ever on a file that cannot be made
+            with FileLock(lock):
                 library = _find_whole(folder, name) or _build(command, folder, name)
         return CDLL(str(library))
     except OSError as error:
