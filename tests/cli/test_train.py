@@ -147,9 +147,10 @@ def test_each_trial_of_a_sweep_has_two_ranks_with_its_threads(train, tmp_path, m
 
 def test_the_local_launcher_runs_two_ranks_beside_a_refused_job(train, tmp_path, capsys):
     train += ["schedule.unit=epochs", "schedule.length=1", "trainer.accelerator=cpu", "run_dir=a"]
-    with pytest.raises(SystemExit, match=r"^error: fold must be 0 to 4, or all, not 7$"):
-        run("train", [*train[1:], "launcher=local", "trainer.devices=2", "fold=0,7"])
-    assert "Traceback" not in capsys.readouterr().err
+    assert run("train", [*train[1:], "launcher=local", "trainer.devices=2", "fold=0,7"]) == 1
+    job, cause = capsys.readouterr().err.splitlines()
+    assert "'fold=7'" in job
+    assert cause == "error: fold must be 0 to 4, or all, not 7"
     assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "5"
     assert len(read_csv(tmp_path / "a/fold_0/predictions.csv")) == 20
 
