@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from itertools import combinations
 from math import cos, radians, sqrt
+from typing import Any
 
 import gemmi
 import numpy as np
@@ -23,7 +24,7 @@ AS_GIVEN = "P 1"  # the reading in which the listed sites are the whole cell
 Readings = dict[str, np.ndarray]
 _CELL = [f"_cell_length_{axis}" for axis in "abc"]
 _CELL += [f"_cell_angle_{name}" for name in ("alpha", "beta", "gamma")]
-_OPERATIONS = ("_space_group_symop_operation_xyz", "_symmetry_equiv_pos_as_xyz")
+_OPERATIONS: tuple[str, ...] = ("_space_group_symop_operation_xyz", "_symmetry_equiv_pos_as_xyz")
 _OPERATIONS += tuple(f"{tag}_" for tag in _OPERATIONS)
 _HALL = ("_space_group_name_Hall", "_symmetry_space_group_name_Hall")
 _NAME = ("_space_group_name_H-M_alt", "_symmetry_space_group_name_H-M")
@@ -111,7 +112,8 @@ def _readings(block: Block, parameters: np.ndarray) -> Readings:
 
 def _other_symmetry(block: Block) -> str | None:
     for item in block:
-        tag, value = item.pair or (item.loop.tags[0] if item.loop else "", "")
+        pair: Any = item.pair  # gemmi's stubs give it no type
+        tag, value = pair or (item.loop.tags[0] if item.loop else "", "")
         trivial = value.strip("'\"").replace(" ", "") in ("?", ".", "P1", "P1'", "1", "1.1")
         if _OTHER_SYMMETRY.search(tag) and not trivial:
             return str(tag)

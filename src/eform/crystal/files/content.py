@@ -20,13 +20,13 @@ MAX_FILE_BYTES = 2**30
 def read_bytes(path: Path) -> bytes:
     """The content, unpacked if the name ends in `.gz`."""
     _check_file(path)
-    return _read(path.name, partial(path.open, "rb"))
+    return _read(path.name, lambda: path.open("rb"))
 
 
 def read_opening(path: Path) -> bytes:
     """The start of the content, or nothing if there is none to be had."""
     try:
-        return _read(path.name, partial(path.open, "rb"), OPENING_BYTES) if path.is_file() else b""
+        return _read(path.name, lambda: path.open("rb"), OPENING_BYTES) if path.is_file() else b""
     except (InputError, OSError):
         return b""
 
