@@ -7,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from eform.crystal.record import Crystal
 from eform.data.cache import cached_folder
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
+from eform.inference.domain import has_vacuum
 from eform.inference.error_model import as_stored, describe, fit_error_model
 from eform.inference.members import Member, Prediction
 from eform.inference.predictor import Predictor
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 MIN_ROWS = 9  # with fewer, not even the largest error bounds 90% of those to come
 FOLDS = 5
 LEAST_FACTOR = 0.1  # an ensemble's spread never stands alone: members may agree by chance
+# A model knows slabs if this share of its rows have a vacuum, judged on a sample.
+SHARE_OF_SLABS, VACUUM_ROWS = 0.1, 500
 CHUNK_ATOMS = 50_000
 ATOMS_WORTH_WORKERS = 500_000
 
@@ -39,12 +43,16 @@ def calibrate(
     """
     earlier, rows = model.calibration, np.concatenate([split.train, split.validation])
     calibration = {
-        "seen": np.union1d(structure_keys(table)[rows], earlier.get("seen", rows[:0])),
+        "seen": np.union1d(_keys_of(table, rows), earlier.get("seen", rows[:0])),
         "volumes": fit_volumes(table, rows),
     }
     if "volumes" in earlier:
         least, most = np.stack([calibration["volumes"], earlier["volumes"]], axis=1)
         calibration["volumes"] = np.array([np.fmin(*least), np.fmax(*most)])
+    sample = rows[:: -(-len(rows) // VACUUM_ROWS)]
+    vacuum = np.mean([has_vacuum(table.crystal(row)) for row in sample])
+    if "slabs" in earlier or vacuum >= SHARE_OF_SLABS:
+        calibration["slabs"] = np.ones(1, dtype=np.uint8)
     if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
         calibration["partial"] = np.ones(1, dtype=np.uint8)
     predictor = Predictor(replace(model, calibration={}), device)
@@ -59,12 +67,18 @@ def structure_keys(table: CrystalTable) -> np.ndarray:
 
     def build(folder: Path) -> None:
         crystals = chunks(map(table.crystal, range(len(table))), CHUNK_ATOMS, len)
-        parts = ordered_map(_keys, crystals, len(table.numbers) > ATOMS_WORTH_WORKERS)
+        parts = ordered_map(_keys, crystals)
         np.save(folder / "keys.npy", np.concatenate(list(parts)))
 
     return np.asarray(
         np.load(cached_folder("structure_keys", digest.hexdigest(), build) / "keys.npy")
     )
+
+
+def _keys_of(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    if table.sizes[rows].sum() > ATOMS_WORTH_WORKERS:
+        return np.asarray(structure_keys(table)[rows])
+    return np.array([structure_key(table.crystal(row)) for row in rows], dtype=np.int64)
 
 
 def _keys(crystals: list[Crystal]) -> np.ndarray:
@@ -97,11 +111,18 @@ def _error_bars(
     ]
     variance = np.mean([held_out**2 for _, held_out in fits], axis=0)
     spread = errors.var(axis=0, ddof=1) if len(fits) > 1 else 0
-    # The squared factor that each row needs to lie inside its interval, and the conformal quantile.
-    needed = np.sort(((errors.mean(axis=0) / NORMAL_QUANTILE) ** 2 - spread) / variance)
-    enough = needed[min(math.ceil(LEVEL * (len(rows) + 1)), len(rows)) - 1]
+    enough = least_variance(errors.mean(axis=0), spread, variance)
     factor = math.sqrt(max(enough, LEAST_FACTOR**2))
     return as_stored([model.times(factor) for model, _ in fits])
+
+
+def least_variance(errors: np.ndarray, given: ArrayLike, unit: ArrayLike = 1) -> float:
+    """How many `unit`s the variances `given` lack for their intervals to hold the errors to come.
+
+    This is the conformal quantile of what each row would need.
+    """
+    needed = np.sort(np.divide(np.subtract((errors / NORMAL_QUANTILE) ** 2, given), unit))
+    return float(needed[min(math.ceil(LEVEL * (len(needed) + 1)), len(needed)) - 1])
 
 
 def _survey(

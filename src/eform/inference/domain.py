@@ -58,7 +58,7 @@ def has_vacuum(crystal: Crystal) -> bool:
 def doubts(crystal: Crystal, calibration: Mapping[str, np.ndarray], bulk_only: bool) -> list[str]:
     """Why a prediction for this crystal should not be trusted, if there is a reason."""
     if has_vacuum(crystal):
-        return [NOT_BULK] if bulk_only else []
+        return [NOT_BULK] if bulk_only and "slabs" not in calibration else []
     if "volumes" not in calibration:
         return []
     least, most = calibration["volumes"].take(crystal.numbers, axis=1).sum(axis=1).tolist()

@@ -26,6 +26,7 @@ from eform.parallel import chunks
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # Small batches stay in a processor's cache.
 BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
+MAX_SEEN_ATOMS = 2000  # the symmetry search grows faster than the model's cost
 OLDER_MODEL = (
     "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
     "are empty: add one with `eform calibrate`"
@@ -119,9 +120,9 @@ class Predictor(GraphSteps):
         return math.hypot(std, added)
 
     def seen(self, crystal: Crystal) -> bool | None:
-        """Whether a training row has this formula, space group and size; None if not recorded."""
+        """Whether a training row has this formula, space group and size; None if unknown."""
         records = [one for one in self._calibrations if "seen" in one]
-        if not records:
+        if not records or len(crystal) > MAX_SEEN_ATOMS:
             return None
         if crystal.pbc.all():
             key = structure_key(crystal)

@@ -117,7 +117,8 @@ def _content(name: str, content: Any, wanted: Wanted) -> Reference:
     if found:
         return _entries(name, found, wanted)
     if hasattr(content, "items"):
-        return _table(name, ["formula", wanted.label], [*enumerate(content.items(), 1)], wanted)
+        pairs: Rows = [*enumerate(content.items(), 1)]
+        return _table(name, ["formula", "energy"], pairs, wanted._replace(label="energy"))
     are_records = isinstance(content, list) and all(isinstance(one, Mapping) for one in content)
     require(are_records and bool(content), "it holds neither entries nor formulas with energies")
     header = list(dict.fromkeys(key for record in content for key in record))

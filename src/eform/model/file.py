@@ -14,7 +14,7 @@ from torch import Tensor
 
 from eform.crystal.neighbors import GraphSettings
 from eform.errors import InputError, one_line
-from eform.model.named import NAMED, find_named, is_name
+from eform.model.named import NAMED, SUPPLEMENTS, find_named, is_name
 from eform.model.network import Network, NetworkSettings
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import atomic_path, check_format
@@ -97,18 +97,27 @@ def find_shipped(stored_hash: str | None) -> Path:
     return find_named("matbench", stored_hash)
 
 
-def load_model(path: ModelPath = None) -> Model:
+def load_model(path: ModelPath = None, supplemented: bool = True) -> Model:
+    """Unless `supplemented`, a named model comes without the calibration that lies beside it."""
     path = find_model(path)
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads(file.metadata()["eform"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        check_format(header, FORMAT, path)
-        return _assemble(_from_format_1(header) if header["format"] == 1 else header, tensors)
+        header, tensors = _read(path)
+        if supplemented and path in SUPPLEMENTS:
+            more_header, more_tensors = _read(SUPPLEMENTS[path])
+            header, tensors = header | more_header, tensors | more_tensors
+        return _assemble(header, tensors)
     except InputError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is not a whole eform model file: {one_line(error)}") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["eform"])
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    check_format(header, FORMAT, path)
+    return _from_format_1(header) if header["format"] == 1 else header, tensors
 
 
 def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model:

@@ -33,6 +33,8 @@ NAMED = {
         "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
     ),
 }
+# Stored work knows the weights' file by its hash, so what format 2 adds to it lies beside it.
+SUPPLEMENTS = {NAMED["matbench"].path: FOLDER / "shipped_calibration.safetensors"}
 ALIASES = {"shipped": "matbench"}
 DEFAULT = "matbench"
 
