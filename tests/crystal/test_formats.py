@@ -225,6 +225,14 @@ def test_a_cut_run_gives_its_last_whole_step_and_says_so(saved, name, cut, caplo
     assert f"{name} stops before" in caplog.text
 
 
+def test_training_frames_need_no_cell(saved):
+    path = saved("a.xyz", "1\nenergy=-1\nH 0 0 0\n" + "1\nenergy=-1\nH 0 0 nan\n")
+    assert [entry.error for entry in read_file(path)] == ["the structure has no cell"] * 2
+    atom, broken = read_file(path, every_step=True)
+    assert atom.atoms.get_potential_energy() == -1
+    assert "not a number" in broken.error
+
+
 def test_a_runs_folder_gives_its_last_structure_once(tmp_path, saved):
     def names():
         return [entry.source.removeprefix(f"{tmp_path}/") for entry in read_paths([tmp_path])]

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from ase import Atoms
 
-from eform.crystal.checks import check_periodic
+from eform.crystal.checks import check_geometry, check_periodic
 from eform.crystal.files import formats
 from eform.crystal.files.content import as_text, open_archive, read_bytes, read_member, read_opening
 from eform.crystal.files.formats import SUFFIXES, format_of
@@ -59,7 +59,10 @@ def read_paths(paths: Iterable[Path], every_step: bool = False) -> Iterator[Entr
 
 
 def read_file(path: Path, every_step: bool = False) -> Iterator[Entry]:
-    """Of a DFT run's output, the last ionic step, unless `every_step`. Results stay in `calc`."""
+    """Crystals, with their results in `calc`; of a DFT run's output, the last ionic step.
+
+    `every_step` reads training frames: each ionic step, and molecules and open slabs too.
+    """
     return (replace(entry, path=path) for entry in _file_entries(path, every_step))
 
 
@@ -157,12 +160,13 @@ def _entries(name: str, kind: str, read: Callable[[], bytes], every_step: bool) 
 def _outcomes(
     name: str, kind: str, read: Callable[[], bytes], every_step: bool
 ) -> Iterator[Atoms | str]:
+    check = check_geometry if every_step else check_periodic
     # The parsers raise errors of every type on bad input.
     try:
         for parse in _parsers(name, kind, read(), every_step):
             try:
                 atoms = parse()
-                check_periodic(as_crystal(atoms))
+                check(as_crystal(atoms))
             except Exception as error:
                 yield _cause(kind, error)
             else:
