@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-sanitized test-arm lint
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -26,3 +26,11 @@ lint: $(INSTALLED)
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
+
+test-sanitized: $(INSTALLED)
+	EFORM_TEST_BUILDS=sanitized ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	$(BIN)/pytest --quiet --capture=no tests/native/test_engine.py
+
+test-arm: $(INSTALLED)
+	EFORM_TEST_BUILDS=arm $(BIN)/pytest --quiet tests/native/test_engine.py

@@ -1,15 +1,18 @@
 """The native engine against the PyTorch network in float64."""
 
 import copy
+import os
 import pickle
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from arm_engine import emulated_engine
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 from ase.md.verlet import VelocityVerlet
@@ -38,21 +41,32 @@ NETWORKS = {
     "local": NetworkSettings(3, 48, 32, 8, 4, cell_mean=False),
     "wide angles": NetworkSettings(1, 24, 80, 12, 8),
 }
+BUILDS = {
+    "best": None,
+    "avx2": "-march=haswell",
+    "sixteen-lanes": "-DLANES=16 -O0",  # AVX-512's layout, on a processor without it
+    "sanitized": "-march=native -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all",
+    "arm": None,
+}
 
 
-@pytest.fixture(scope="module", autouse=True, params=["best", "avx2", "other width"])
-def build(request):
-    """Each test runs on the machine's best build, on AVX2, and on AVX-512's layout of the lanes."""
+def usual_builds():
     x86 = platform.machine() == "x86_64"
-    if request.param == "avx2" and not (x86 and torch.cpu._is_avx512_supported()):
-        pytest.skip("AVX2 is this machine's best, or is not its kind")
-    if request.param == "other width" and torch.cpu._is_avx512_supported():
-        pytest.skip("16 lanes are this machine's best")
-    flags = {"avx2": "-march=haswell", "other width": "-DLANES=16 -O0"}
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param in flags:
-            patch.setenv("EFORM_ENGINE_FLAGS", flags[request.param])
-        yield
+    return ["best", "avx2" if x86 and torch.cpu._is_avx512_supported() else "sixteen-lanes"]
+
+
+@pytest.fixture(
+    scope="module",
+    autouse=True,
+    params=os.environ.get("EFORM_TEST_BUILDS", "").split() or usual_builds(),
+)
+def build(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        if BUILDS[request.param]:
+            patch.setenv("EFORM_ENGINE_FLAGS", BUILDS[request.param])
+        if request.param == "arm":
+            stack.enter_context(emulated_engine(tmp_path_factory.mktemp("arm"), patch))
+        yield request.param
 
 
 @pytest.fixture
@@ -215,8 +229,8 @@ def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
         assert all(map(torch.equal, ours, native()))
 
 
-def test_constant_energy_dynamics_drifts_no_more_than_with_pytorch(request):
-    if request.node.callspec.params["build"] != "best":
+def test_constant_energy_dynamics_drifts_no_more_than_with_pytorch(build):
+    if build != "best":
         pytest.skip("once is enough")
     drifts = {}
     for engine in ("native", "torch"):
