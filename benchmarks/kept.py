@@ -1,34 +1,35 @@
-"""Results that are slow to compute, kept in benchmarks/results as they end."""
+"""Results that are slow to compute, kept as they end. Delete a file to compute it again."""
 
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from eform.storage import read_record, write_text
+from eform.storage import check_format, write_text
 
 RESULTS = Path(__file__).parent / "results"
 FORMAT = 1
 
 
 class Kept:
-    """A JSON file of results by key, one to a line. Several processes can add to it."""
+    """JSON lines: a header, and then a key and its result on each.
+
+    The header's `note` says what computed the results, if it was not the script as it stands.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.results = path, _read(path)
+        self.path, self.results, self.note = path, {}, ""
+        if path.exists():
+            header, *pairs = map(json.loads, path.read_text(encoding="utf-8").splitlines())
+            check_format(header, FORMAT, path)
+            self.results, self.note = dict(pairs), header.get("note", "")
 
     def get(self, key: str, compute: Callable[[], Any]) -> Any:
         if key not in self.results:
-            result = compute()
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_name(f".{self.path.name}.lock")):
-                self.results = _read(self.path) | {key: result}
-                lines = ",\n".join(json.dumps({k: v})[1:-1] for k, v in self.results.items())
-                write_text(self.path, f'{{"format": {FORMAT}, "results": {{\n{lines}\n}}}}\n')
+            self.results[key] = compute()
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                write_text(self.path, json.dumps({"format": FORMAT}) + "\n")
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps([key, self.results[key]]) + "\n")
         return self.results[key]
-
-
-def _read(path: Path) -> dict[str, Any]:
-    return read_record(path, FORMAT)["results"] if path.exists() else {}

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from ase import Atoms
+from calculators import calculator
 from kept import RESULTS, Kept
 
 from eform.crystal.record import as_crystal
@@ -33,6 +34,11 @@ def is_kept(exact: Atoms, start: Atoms) -> bool:
     return _key(exact, start) in _kept().results
 
 
+def reference_note() -> str:
+    """What computed the kept relaxations, if the package did not."""
+    return _kept().note
+
+
 def _key(exact: Atoms, start: Atoms) -> str:
     hashes = (f"{geometry_hash(as_crystal(atoms)):08x}" for atoms in (exact, start))
     return " ".join([exact.get_chemical_formula(), *hashes])
@@ -40,20 +46,13 @@ def _key(exact: Atoms, start: Atoms) -> str:
 
 def _relax(exact: Atoms, start: Atoms) -> dict[str, Any]:
     try:
-        end = relax(start, _sevennet(), "full", REFERENCE)
+        end = relax(start, calculator("SevenNet-0"), "full", REFERENCE)
     except RunawayError:
         return {"fall": None}
-    fall = relax(exact, _sevennet(), "sp", REFERENCE).energy - end.energy
+    fall = relax(exact, calculator("SevenNet-0"), "sp", REFERENCE).energy - end.energy
     return {"fall": round(fall, 5), "steps": end.steps, "converged": end.converged}
 
 
 @cache
 def _kept() -> Kept:
-    return Kept(RESULTS / "sevennet_relaxations.json")
-
-
-@cache
-def _sevennet() -> Any:
-    from sevenn.calculator import SevenNetCalculator
-
-    return SevenNetCalculator("7net-0")
+    return Kept(RESULTS / "SevenNet-0" / "relaxations.jsonl")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from ase import Atoms
 from common import data_parser, fold_zero, perturbed
-from minima import is_kept, is_minimum, reference_fall
+from minima import is_kept, is_minimum, reference_fall, reference_note
 
 import eform
 from eform.data.folds import Split
@@ -117,6 +117,8 @@ def main() -> None:
             recover(predictor, cases, options.optimizer)
         if options.compounds_only:
             break
+    if note := reference_note():
+        print(f"SevenNet-0: {note}")
 
 
 if __name__ == "__main__":
