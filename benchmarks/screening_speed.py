@@ -12,9 +12,8 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -65,28 +64,28 @@ def shard_count(output: Path) -> int:
     return len(list(output.glob(".progress/shard-*.json")))
 
 
-@cache
-def chgnet() -> Any:
+def relax_with_chgnet(options: RelaxOptions, share: list[Atoms]) -> list[tuple[float, int, bool]]:
+    """Each structure's seconds and steps, and whether it converged."""
     from chgnet.model.dynamics import CHGNetCalculator
 
     warnings.simplefilter("ignore")
-    return CHGNetCalculator(use_device="cpu", on_isolated_atoms="ignore")
-
-
-def relax_with_chgnet(options: RelaxOptions, given: Atoms) -> tuple[float, int, bool]:
-    """Seconds, steps, and whether it converged."""
-    atoms = starting_point(given, options)[0].copy()
-    atoms.calc = chgnet()
-    started = time.perf_counter()
-    optimizer = BFGS(FrechetCellFilter(atoms), logfile=None)
-    converged = optimizer.run(fmax=options.fmax, steps=options.steps)
-    return time.perf_counter() - started, optimizer.nsteps, bool(converged)
+    calculator, ends = CHGNetCalculator(use_device="cpu"), []
+    calculator.get_stress(share[-1])  # the first call is slow
+    for given in share:
+        atoms = starting_point(given, options)[0].copy()
+        atoms.calc = calculator
+        started = time.perf_counter()
+        optimizer = BFGS(FrechetCellFilter(atoms), logfile=None)
+        converged = optimizer.run(fmax=options.fmax, steps=options.steps)
+        ends.append((time.perf_counter() - started, optimizer.nsteps, bool(converged)))
+    return ends
 
 
 def time_peer(sample: list[Atoms], options: RelaxOptions, rate: float) -> None:
     cores = min(core_count(), len(sample))
-    ends = ordered_map(partial(relax_with_chgnet, options), sample, workers=cores)
-    seconds, steps, converged = np.transpose(list(ends))
+    shares = [sample[start::cores] for start in range(cores)]
+    ends = ordered_map(partial(relax_with_chgnet, options), shares, workers=cores)
+    seconds, steps, converged = np.concatenate(list(ends)).T
     peer, error = core_count() / seconds.mean(), seconds.std() / seconds.mean() / len(sample) ** 0.5
     print(
         f"CHGNet on {len(sample)} of them: {peer:.3f} a second (± {error:.0%}), {steps.mean():.0f} "
