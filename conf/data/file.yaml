@@ -2,7 +2,7 @@
 source: file
 path: null
 label: e_form    # the key or column of the target; null takes a frame's REF_energy or energy
-unit: eV/atom    # any other makes the target a property that is no energy; null goes by the label's name
+unit: eV/atom    # any other, or a label like band_gap, makes a property; null does unless the label names an energy
 scale: null      # of an energy: mp2019, mp2020, total or own; null is total if per_cell, else own
 per_cell: null   # true divides each energy by its cell's atoms; null does so for frames, except e_form
 pooling: null    # of the atoms' values: mean, sum or learnt; null is mean for an energy, else learnt

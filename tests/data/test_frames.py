@@ -4,15 +4,19 @@ import ase.io
 import numpy as np
 import pytest
 import torch
-from ase.build import bulk
+from ase import Atoms
+from ase.build import bulk, fcc111, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.stress import voigt_6_to_full_3x3_stress
+from crystal.test_formats import OUTPUTS, STEPS
 from support import random_crystal, random_model, toy_rows, write_parquet
 
+import eform
 from eform import InputError
 from eform.crystal.graph import CrystalGraph, build_graph
 from eform.crystal.neighbors import GraphSettings
+from eform.crystal.record import as_crystal
 from eform.data.folds import split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
@@ -32,7 +36,7 @@ def frame(info=None, arrays=None, **results):
     return atoms
 
 
-def frames_of(path, frames=None, **options):
+def frames_of(path, frames=None, /, **options):
     if frames:
         ase.io.write(path, frames)
     return open_data(DataSettings("file", str(path), **{"label": None, "frames": True, **options}))
@@ -77,10 +81,28 @@ def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
     np.testing.assert_allclose(row.stress, STRESS, atol=1e-9)
 
 
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_every_ionic_step_of_a_dft_run_is_a_frame_of_one_group(tmp_path, name):
+    (tmp_path / name).write_text(OUTPUTS[name])
+    table = frames_of(tmp_path / name).table
+    assert table.labels == pytest.approx([energy / 2 for _, energy in STEPS], abs=1e-4)
+    assert table.forces[::2, 0] == pytest.approx([x - 2 for x, _ in STEPS], abs=1e-4)
+    assert table.groups[0] == table.groups[1] != ""
+
+
 def test_a_fixed_atom_keeps_its_force(tmp_path):
     with ase.io.Trajectory(tmp_path / "a.traj", "w") as trajectory:
         trajectory.write(FIXED)
     np.testing.assert_allclose(frames_of(tmp_path / "a.traj").table.forces, FORCES)
+
+
+@pytest.mark.parametrize("atoms", [Atoms("Si"), molecule("CH4"), fcc111("Al", (1, 1, 3))])
+def test_an_open_frame_keeps_its_neighbours(tmp_path, atoms):
+    atoms.info["REF_energy"] = -1.0
+    boxed = frames_of(tmp_path / "a.extxyz", [atoms]).table.crystal(0)
+    first, second = eform.Predictor(random_model()).results([as_crystal(atoms), boxed])
+    assert boxed.pbc.all()
+    assert second.value == pytest.approx(first.value, abs=1e-5)
 
 
 def test_any_label_may_be_missing_but_not_all(tmp_path):
@@ -136,8 +158,24 @@ def test_the_label_picks_a_parquet_column_and_names_the_target(tmp_path, caplog)
     assert (str(gaps.target), gaps.target.is_energy) == ("gap (eV)", False)
     assert gaps.table.labels.tolist() == [2.0] * 3
     assert not caplog.text
-    assert open_data(DataSettings("file", path, "gap")).target.is_energy
-    assert "set data.unit" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("label", "options", "is_energy", "warning"),
+    [
+        ("band_gap", {}, False, "data.unit names its unit"),
+        ("energy_gap", {"unit": None}, False, ""),
+        ("gap", {"scale": "own"}, True, ""),
+        ("mine", {}, True, "set data.unit"),
+        ("mine", {"unit": None}, False, ""),
+        ("bulk_formation_energy", {}, True, ""),
+    ],
+)
+def test_the_labels_name_tells_an_energy(tmp_path, caplog, label, options, is_energy, warning):
+    path = write_parquet(tmp_path / "a.parquet", [row | {label: 2.0} for row in toy_rows(3)])
+    target = open_data(DataSettings("file", str(path), label, **options)).target
+    assert (target.is_energy, target.name) == (is_energy, "e_form" if is_energy else label)
+    assert warning in caplog.text if warning else not caplog.text
 
 
 def test_a_tasks_local_copy_must_be_its_official_file(tmp_path):

@@ -1,6 +1,7 @@
 """What training on a GPU relies on, checked without one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -36,6 +37,7 @@ def test_a_step_never_waits_for_a_value(batches, monkeypatch):
     """Tensors on `meta` have no values, so whatever would make a GPU wait for the host raises."""
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # `meta` has none
     settings, meta = batches.settings, torch.device("meta")
+    settings = replace(settings, trainer=replace(settings.trainer, engine="torch"))
     schedule = Schedule(settings.schedule, batches, 1)
     module = FormationEnergy(random_model().network, settings, schedule, False, False).to(meta)
     batches.resident = True

@@ -17,6 +17,7 @@ from eform.crystal.record import as_crystal
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.data.table import CrystalTable
+from eform.inference.members import Member
 from eform.labelling.run import LabelSettings, Potential, label
 from eform.labelling.springs import SpringBatches
 from eform.model.file import load_model
@@ -140,6 +141,28 @@ def test_distant_fragments_add_up_once_the_network_is_local(
 
     assert max(gaps(tmp_path)) < 1e-5
     assert min(gaps(random_model_path)) > 1e-3
+
+
+def test_elements_that_the_data_lacks_move_to_total_energies_too(tmp_path, frames):
+    settings = force_settings(tmp_path, frames, 1, init_from="matbench")
+    train_fold(replace(settings, optimizer=replace(settings.optimizer, lr=1e-9)))
+    assert eform.load(tmp_path).predict(bulk("Si")) == pytest.approx(-5.42, abs=0.1)
+
+
+def test_scoring_never_uses_tf32(tmp_path, frames, monkeypatch):
+    seen, evaluate = set(), Member.evaluate
+
+    def spy(*arguments, **options):
+        seen.add(torch.get_float32_matmul_precision())
+        return evaluate(*arguments, **options)
+
+    monkeypatch.setattr(Member, "evaluate", spy)
+    torch.set_float32_matmul_precision("high")  # as training on a GPU leaves it
+    try:
+        train_fold(force_settings(tmp_path, frames, 1))
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert seen == {"highest"}
 
 
 def test_replay_keeps_what_the_base_knew(tmp_path, frames, random_model_path):

@@ -98,7 +98,7 @@ def test_the_compiled_path_trains_as_the_eager_one_does(tmp_path):
     data = write_parquet(tmp_path / "toy.parquet", toy_rows())
     eager = toy_settings(tmp_path / "eager", data, 6, springs=SpringSettings())
     eager = replace(eager, model=replace(eager.model, blocks=1))
-    trainer = replace(eager.trainer, compile=True)
+    trainer = replace(eager.trainer, compile=True, engine="torch")
     losses = []
     for settings in (eager, replace(eager, run_dir=str(tmp_path / "compiled"), trainer=trainer)):
         train_fold(settings)

@@ -11,7 +11,7 @@ from ase.stress import voigt_6_to_full_3x3_stress
 
 from eform.crystal.files.formats import format_of
 from eform.crystal.files.reader import read_file
-from eform.crystal.record import as_crystal
+from eform.crystal.record import Crystal, as_crystal
 from eform.data.table import Row
 from eform.errors import InputError
 
@@ -23,6 +23,7 @@ USUAL_KEYS = {
     "group": ("parent", "trajectory", "group"),
 }
 NO_KEY = "none"
+VACUUM = 15.0  # Å on each open side: far beyond any graph's radius
 # Formats that collect unrelated structures. A file of any other is taken as one calculation.
 COLLECTIONS = ("extxyz", "db", "json")
 UNLABELLED = (None, "cif", "mcif", "vasp", "json", "res", "espresso-in", "zip")
@@ -116,13 +117,23 @@ def _row(name: str, atoms: Atoms, values: dict[str, Any], keys: FrameKeys, per_c
     group = _find(values, keys, "group")
     return Row(
         str(find_value(values, ("id",), name)),
-        as_crystal(atoms),
+        _in_vacuum(atoms),
         np.nan if energy is None else energy.item() / (len(atoms) if per_cell else 1),
         find_value(values, ("test_fold",)),
         forces,
         stress,
         None if group is None else str(group),
     )
+
+
+def _in_vacuum(atoms: Atoms) -> Crystal:
+    """A periodic copy of a molecule, an isolated atom or a slab, with the same neighbours."""
+    if not atoms.pbc.all():
+        atoms = atoms.copy()
+        atoms.cell[~atoms.pbc] = 0
+        atoms.center(VACUUM, np.flatnonzero(~atoms.pbc).tolist())
+        atoms.pbc = True
+    return as_crystal(atoms)
 
 
 def _find(values: dict[str, Any], keys: FrameKeys, kind: str) -> Any:
@@ -134,7 +145,7 @@ def _slopes(
     atoms: Atoms, values: dict[str, Any], keys: FrameKeys
 ) -> tuple[np.ndarray | None, np.ndarray | None]:
     forces = _numbers(_find(values, keys, "forces"), "the forces", 3 * len(atoms))
-    stress = _stress(values, keys, atoms.cell.volume)
+    stress = _stress(values, keys, atoms.cell.volume) if atoms.pbc.all() else None
     return None if forces is None else forces.reshape(-1, 3), stress
 
 

@@ -11,6 +11,11 @@ from eform.model.target import ENERGY_UNIT, Target
 
 log = logging.getLogger(__name__)
 ENERGY_NAMES = re.compile(r"e_?form|formation|energy|enthalpy|hull|^(e_?f|d_?[eh]_?f?|e)$", re.I)
+PROPERTY_NAMES = re.compile(
+    r"gap|modul|vrh|^(log\d*_?)?(bulk|shear)$|poisson|hardness|dielectric|refractive|phonon|"
+    r"phdos|frequenc|conductiv|capacity|seebeck|temperature|density|volume|magmom|magneti[sz]ation",
+    re.I,
+)
 # Names that say nothing, so that no warning is due.
 PLAIN_NAMES = ("target", "label", "y")
 CELL_ENERGY_NAMES = re.compile(r"(\w+_)?(free_|total_)?energy|toten|e_?tot(al)?", re.I)
@@ -66,7 +71,9 @@ class DataSettings:
             task = matbench.find_task(self.task)
             return Target(task.label, task.unit, self.pooling or "learnt", self.scale)
         name, unit = self.label or "e_form", self.unit
-        if unit is None:
+        if unit in (None, ENERGY_UNIT) and not self.scale and PROPERTY_NAMES.search(name):
+            unit = ""
+        elif unit is None:
             unit = ENERGY_UNIT if self.scale or ENERGY_NAMES.search(name) else ""
         if unit != ENERGY_UNIT:
             require(not is_mp2019, f"Matbench's formation energies are in {ENERGY_UNIT}")
@@ -80,9 +87,15 @@ class DataSettings:
     def warn_of_label(self, target: Target, per_cell: bool) -> None:
         """Where the label's name belies what it is taken for."""
         name = self.label or "e_form"
+        if not target.unit and self.unit == ENERGY_UNIT:
+            log.warning(
+                "%s is taken as a property that is no energy: data.unit names its unit, and "
+                "data.scale=own makes it an energy in eV/atom",
+                name,
+            )
         if not target.is_energy or name.lower() in PLAIN_NAMES:
             return
-        is_cells = CELL_ENERGY_NAMES.fullmatch(name) and not name.lower().startswith("formation")
+        is_cells = CELL_ENERGY_NAMES.fullmatch(name) and "form" not in name.lower()
         if is_cells and not per_cell and self.per_cell is None:
             log.warning(
                 "%s is taken as eV/atom, but ASE's `energy` is a whole cell's: data.per_cell=true "

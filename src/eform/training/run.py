@@ -123,7 +123,7 @@ def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str,
     module = FormationEnergy(
         model.network, settings, schedule, bf16, compiled, model.target, model.siblings
     )
-    batches.padded = getattr(module.passes, "needs_padding", compiled)
+    batches.padded = module.passes.needs_padding
 
     own = Frames(data.table, graphs, split.train, split.validation)
     validation = Validation(model, settings, own, others.get("teacher"))
@@ -152,7 +152,8 @@ def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str,
             "parameters": sum(parameter.numel() for parameter in module.parameters()),
             "accelerator": accelerator,
             "threads": torch.get_num_threads(),
-            "precision": "bf16" if bf16 else "fp32",
+            "precision": module.passes.precision,
+            "engine": "native" if module.passes.native else "torch",
             "init_from": model.provenance["init_from"],
             "teachers": model.provenance["teachers"],
         },

@@ -13,6 +13,7 @@ from eform.data.folds import Split
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
+from eform.inference.scales import elemental_energies
 from eform.labelling.shards import teachers
 from eform.model.file import Model
 from eform.model.network import Network
@@ -58,9 +59,11 @@ def starting_model(
             _shift_offsets(network, table, rows, table.labels[rows])
         elif (
             new
+            or base.target.scale != target.scale
             or base.provenance.get("data") != data.provenance
             or base.network.settings != network.settings
         ):
+            _change_references(network, base.target.scale, target.scale)
             probe = Probe(Model(network, settings.graph, known), settings)
             residual = table.labels[sample] - probe.values(target, table, graphs, sample)
             _shift_offsets(network, table, sample, residual)
@@ -145,6 +148,12 @@ def _provenance(
         "init_from": {key: value for key, value in before.items() if key != "seen"} or None,
         "seen": sorted(seen.union(before.get("seen", []))),
     }
+
+
+def _change_references(network: Network, old: str | None, new: str | None) -> None:
+    """Between formation and total energies, so that elements that the data lacks move too."""
+    if "own" not in (old, new) and (sign := (new == "total") - (old == "total")):
+        network.offsets.data += sign * torch.tensor(np.nan_to_num(elemental_energies())).float()
 
 
 def _shift_offsets(

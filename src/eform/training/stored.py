@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from eform.data.sources import DataSettings
+from eform.data.settings import PROPERTY_NAMES, DataSettings
 from eform.errors import InputError
 from eform.model.file import find_model
 from eform.model.named import is_name
@@ -44,6 +44,10 @@ def as_begun(settings: RunSettings, folder: RunFolder) -> RunSettings:
 
 
 def data_as_begun(data: DataSettings, folder: RunFolder) -> DataSettings:
-    """Such a run read a Parquet file's `e_form`, whatever `data.label` said."""
-    is_parquet = str(data.path).lower().endswith(".parquet")
-    return replace(data, label="e_form") if is_parquet and predates_forces(folder) else data
+    """Such a run took any label for an energy, and read a table's `e_form` whatever the label."""
+    if not predates_forces(folder) or data.source != "file":
+        return data
+    is_table = str(data.path).lower().endswith((".parquet", ".json", ".json.gz"))
+    if is_table:
+        return replace(data, label="e_form")
+    return replace(data, scale="own") if PROPERTY_NAMES.search(data.label or "") else data
