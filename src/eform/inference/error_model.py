@@ -23,13 +23,13 @@ LARGEST = 30.0  # times the largest `std` among the validation rows
 
 
 def describe(numbers: np.ndarray, energies: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """The features, the elements' shares, and `SUMMARIES` numbers on size and atomic energies."""
+    """The features, the elements' shares, and `SUMMARIES` numbers on the formula and energies."""
     counts = np.bincount(numbers, minlength=ELEMENTS)
     by_element = np.bincount(numbers, energies, ELEMENTS) / np.maximum(counts, 1)
     size, mean = len(numbers), energies.mean()
     among_all, within_elements = energies - mean, energies - by_element[numbers]
     summaries = [
-        math.log(size),
+        math.log(size / np.gcd.reduce(counts)),  # the formula's: a supercell is no less sure
         np.count_nonzero(counts),
         mean,
         math.sqrt(among_all @ among_all / size),
