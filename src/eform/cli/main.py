@@ -14,12 +14,13 @@ COMMANDS = {
     "train": "train the network on one fold",
     "evaluate": "score Matbench folds or forces, or rank elemental polymorphs",
     "label": "disturb training rows, and label the frames with a potential",
+    "calibrate": "give a finished model error bars",
     "models": "list the named models",
 }
 USAGE = "\n".join(
     [
         "usage: eform COMMAND ...\n",
-        *(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()),
+        *(f"  {name:11}{purpose}" for name, purpose in COMMANDS.items()),
         "\nExample: eform predict NaCl.cif",
         "Each command has --help.",
     ]
