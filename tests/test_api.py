@@ -102,6 +102,7 @@ def test_screen_gives_the_table_of_its_file(model, tmp_path, monkeypatch):
     assert table.equals(eform.screen(EXAMPLES / "candidates", REFERENCE, model, relax=True))
 
 
+@pytest.mark.filterwarnings("ignore:the reference. it states no scale")
 def test_screen_rattles_unless_told_not_to(model):
     start, reference = bulk("Cu", "sc", 2.4), pd.DataFrame({"formula": ["Cu"], "e_form": [0.0]})
     kept, rattled = (

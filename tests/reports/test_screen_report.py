@@ -14,6 +14,7 @@ from support import ROOT, salt, toy_rows
 
 import eform
 from eform.reports.phase_diagrams import Mark, draw
+from eform.reports.screen import BAR_RANGE
 
 MARKUP = "</table><script>document.title='ran'</script><img src=x onerror=alert(1)>"
 SHOWN = 10
@@ -66,13 +67,17 @@ def test_it_shows_the_table_with_its_bars_and_keeps_text_as_text(page, screened)
     page.click("#all")
     assert column(page, "source") == list(table.source)
     assert column(page, "relaxed space group") == [str(n) for n in table.relaxed_space_group]
-    assert column(page, "energy fell by") == [f"{drop:.3f}" for drop in table.energy_drop]
+    assert column(page, "energy fell by") == [f"{drop:z.3f}" for drop in table.energy_drop]
     assert column(page, "duplicate of") == list(table.duplicate_of.fillna(""))
     assert column(page, "in the reference as") == list(table.reference_match.fillna(""))
+    assert page.locator("#ranking td[title]").count() == table.note.notna().sum() > 0
     best = table.iloc[0]
-    expected = f"{best.hull_distance:.3f} ± {best.high - best.e_form:.3f}"
+    expected = f"{best.hull_distance:z.3f} ± {best.high - best.e_form:z.3f}"
     assert column(page, "hull distance")[0] == expected
-    assert page.locator(".bar i").first.bounding_box()["width"] > 1
+    near = table.loc[table.hull_distance.abs().idxmin()]
+    bar, whole = (page.locator(name).nth(near.name).bounding_box() for name in (".bar i", ".bar"))
+    expected = (near.high - near.low) / np.ptp(BAR_RANGE)
+    assert bar["width"] / whole["width"] == pytest.approx(expected, abs=0.01)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 2
     assert page.title() != "ran"
     assert all(text in page.inner_text("body") for text in ("argon" + MARKUP, "mp2019"))
@@ -83,7 +88,7 @@ def test_it_sorts_numbers_as_numbers_with_empty_cells_last(page, screened):
     page.click("#all")
     for heading, name in (("formation energy", "e_form"), ("rank", "rank")):
         for ascending in (True, False):
-            page.get_by_role("button", name=heading, exact=True).click()
+            page.locator("#ranking th", has_text=heading).click()
             expected = table.sort_values(name, ascending=ascending, kind="stable")
             assert column(page, "source") == list(expected.source)
 

@@ -29,7 +29,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def number(value: float | None, digits: int = 3, scale: float = 1) -> str:
-    return "–" if value is None or value != value else f"{scale * value:.{digits}f}"
+    return "–" if value is None or value != value else f"{scale * value:z.{digits}f}"
 
 
 def new_figure(width: float, height: float) -> Figure:

@@ -70,7 +70,9 @@ def draw(diagram: PhaseDiagram, system: System, marks: Sequence[Mark]) -> tuple[
     if binary:
         axes.errorbar(x, y, [mark.reach for mark in drawn], fmt="none", color="#777", linewidth=0.8)
     colors = axes.scatter(
-        *(x, y, 70, [mark.distance for mark in drawn], "D", "RdYlBu_r"),
+        *(x, y, 70, [mark.distance for mark in drawn]),
+        marker="D",
+        cmap="RdYlBu_r",
         norm=TwoSlopeNorm(0.05, *COLOR_RANGE),
         edgecolors="#222",
         linewidths=0.7,
