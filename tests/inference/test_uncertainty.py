@@ -168,3 +168,17 @@ def test_relaxing_adds_the_fall_from_where_the_label_was(monkeypatch):
     added = recalibration.relaxing_std(predictor, table, np.arange(1))
     assert 1.645 * added == pytest.approx(label - at_rest, abs=0.02)
     assert label - at_rest > 0.05
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "std"),
+    [
+        (FIXTURES / "format_2/calibrated.safetensors", -1.44836, 0.34898),
+        ("matbench", -2.10928, 0.011314),
+    ],
+)
+def test_a_frozen_calibration_keeps_its_meaning(model, value, std):
+    predictor, crystal = eform.load(model), as_crystal(salt())
+    (found,) = predictor.evaluate([crystal])
+    assert (found.value, found.std) == pytest.approx((value, std), rel=1e-3)
+    assert predictor.seen(crystal) is True
