@@ -1,5 +1,6 @@
 """Frames on the way down: a step along the teacher's forces, or the end of a student's descent."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -27,13 +28,22 @@ def settle(recipe: Recipe, parent: Crystal, forces: np.ndarray, stress: np.ndarr
 
 def relax_by_student(recipe: Recipe, parent: Crystal, student: Any) -> Recipe:
     """Where the student takes a frame with no vacancy: its false minima get the true forces."""
-    from ase.filters import FrechetCellFilter
-    from ase.optimize import BFGS
     from scipy.linalg import polar
 
-    atoms = recipe.build(parent).to_atoms()
-    atoms.calc = student
-    BFGS(FrechetCellFilter(atoms), logfile=None).run(fmax=0.02, steps=STUDENT_STEPS)
+    from eform.inference.descent import Descent
+    from eform.inference.domain import OutOfDepthWarning
+    from eform.inference.relaxed import RelaxOptions
+
+    options = RelaxOptions(fmax=0.02, steps=STUDENT_STEPS)
+    descent, end = Descent(recipe.build(parent).to_atoms(), options), None
+    while end is None:
+        atoms = descent.crystal.to_atoms()
+        atoms.calc = student
+        # Frames that the student doubts are the ones wanted.
+        with warnings.catch_warnings(action="ignore", category=OutOfDepthWarning):
+            virial = atoms.get_stress(voigt=False) * atoms.get_volume()
+        end = descent.advance(atoms.get_potential_energy(), atoms.get_forces(), virial)
+    atoms = end.atoms
     cell = recipe.supercell @ parent.cell
     _, stretch = polar(np.linalg.solve(cell, atoms.cell.array), side="left")
     ended = replace(recipe.deformed(stretch), kind="student", move_step=0)

@@ -30,7 +30,10 @@ class Contact(NamedTuple):
 
 
 def closest_contact(crystal: Crystal, atom: int | None = None) -> Contact:
-    """The closest pair of the crystal, or of those that begin at `atom`."""
+    """The closest pair of the crystal, or of those that begin at `atom`.
+
+    The search is short: over the whole crystal, a ratio above 0.65 may come back too large.
+    """
     radii = covalent_radii[crystal.numbers]
     search = NeighborList(cutoff=(1.3 if atom is None else 3.0) * radii.max(), full_list=True)
     first, second, vectors, lengths = search.compute(crystal.positions, crystal.cell, True, "ijDd")
