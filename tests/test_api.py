@@ -14,7 +14,7 @@ from support import ROOT, random_model, read_csv, salt
 
 import eform
 from eform import progress
-from eform.inference.domain import OutOfDepthWarning
+from eform.inference.domain import TOO_DENSE, OutOfDepthWarning
 from eform.model.target import TOTAL_ENERGY, Target
 
 EXAMPLES = ROOT / "examples"
@@ -58,6 +58,12 @@ def test_atoms_need_a_cell_and_an_open_axis_gets_a_warning(model):
     (opened := salt()).pbc = False
     with pytest.warns(OutOfDepthWarning, match="pbc=True"):
         assert eform.predict(opened, model).e_form.notna().all()
+
+
+def test_a_doubt_is_a_warning_and_a_note(model):
+    with pytest.warns(OutOfDepthWarning, match="1 in doubt.* 1: the volume is far below"):
+        table = eform.predict([salt(), bulk("MgO", "rocksalt", 3.0)], model)
+    assert list(table.note) == ["", TOO_DENSE]
 
 
 def test_another_property_has_its_name_and_unit():

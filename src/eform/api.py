@@ -17,7 +17,8 @@ import numpy as np
 import pandas as pd
 
 from eform.crystal.record import as_crystal
-from eform.inference.domain import NOT_PERIODIC, OutOfDepthWarning
+from eform.inference.assessment import NOT_CONVERGED
+from eform.inference.domain import OutOfDepthWarning
 from eform.inference.estimates import Estimate, formula_of, predict_lines
 from eform.inference.inputs import read_inputs
 from eform.inference.model_source import ModelSource
@@ -152,7 +153,9 @@ def _row(source: ModelSource, name: str, formula: str, outcome: Estimate | str) 
     if isinstance(outcome, str):
         return row | {"note": outcome}
     note = "; ".join(filter(None, [*outcome.notes, source.predictor.why_no_std]))
-    return row | {source.predictor.target.name: outcome.value, **outcome.error_bar(), "note": note}
+    doubts = [doubt for doubt in outcome.notes if doubt != NOT_CONVERGED]
+    found = {source.predictor.target.name: outcome.value, **outcome.error_bar()}
+    return row | found | {"note": note, "doubts": doubts}
 
 
 def _estimates(
@@ -165,8 +168,10 @@ def _estimates(
 ) -> pd.DataFrame:
     target = source.predictor.target
     _warn_of_refusals([(row["source"], row["note"]) for row in rows if target.name not in row], 4)
-    if any(NOT_PERIODIC in row["note"] for row in rows):
-        warnings.warn(NOT_PERIODIC, OutOfDepthWarning, stacklevel=3)
+    if doubted := [row for row in rows if row.get("doubts")]:
+        first = f"{doubted[0]['source']}: {doubted[0]['doubts'][0]}"
+        message = f"{len(doubted):,} in doubt, with the cause under `note`; the first is {first}"
+        warnings.warn(message, OutOfDepthWarning, stacklevel=3)
     if source.predictor.why_no_std:
         warnings.warn(source.predictor.why_no_std, stacklevel=3)
     columns = ("source", "formula", target.name, "std", "low", "high", "seen", "note", *extra)

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Item = TypeVar("Item")
 DELAY = 2  # seconds before a bar appears
@@ -16,11 +17,7 @@ def progress(
     in_notebook = _in_notebook()
     if not (in_notebook or sys.stderr.isatty()):
         return iter(items)
-    bar: Any
-    if in_notebook and find_spec("ipywidgets"):
-        from tqdm.notebook import tqdm as bar
-    else:
-        from tqdm import tqdm as bar
+    bar = import_module("tqdm.notebook" if in_notebook and find_spec("ipywidgets") else "tqdm").tqdm
     return iter(bar(items, name, total, unit=" structures", delay=DELAY, initial=done))
 
 

@@ -15,7 +15,8 @@ class ModelSource:
     def __init__(self, model: Any = None, device: str = "cpu", engine: str = "auto") -> None:
         self.is_loaded = hasattr(model, "evaluate")
         single = self.is_loaded or model is None or isinstance(model, str | PathLike)
-        self.model, self.device, self.engine = model if single else tuple(model), device, engine
+        self.model: Any = model if single else tuple(model)
+        self.device, self.engine = device, engine
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.model, self.device, self.engine)

@@ -61,7 +61,7 @@ def draw(diagram: PhaseDiagram, system: System, marks: Sequence[Mark]) -> tuple[
     for first, second in sorted({p for facet in diagram.facets for p in combinations(facet, 2)}):
         axes.plot(*zip(points[first], points[second], strict=True), color="#bbb", linewidth=0.7)
     stable = sorted(np.unique(diagram.facets), key=lambda index: len(entries[index].composition))
-    axes.scatter(*np.transpose([points[index] for index in stable]), 18, "#222", zorder=4)
+    axes.scatter(*np.transpose([points[index] for index in stable]), s=18, c="#222", zorder=4)
 
     best = list({mark.shares: mark for mark in reversed(marks)}.values())
     best.sort()
@@ -117,7 +117,7 @@ def _write_labels(
     for label in labels:
         weight = "bold" if label.is_candidate else "normal"
         probe = Text(0, 0, label.text, size=8.5, weight=weight, figure=figure)
-        half = probe.get_window_extent(renderer).size / 2 + 1.5
+        half = np.array(probe.get_window_extent(renderer).size) / 2 + 1.5
         anchor = axes.transData.transform(label.point)
         if not (room := _find_room(anchor, half, taken, axes.bbox)):
             unlabelled.append(label.text)
@@ -145,7 +145,7 @@ def _find_room(
     anchor: np.ndarray, half: np.ndarray, taken: np.ndarray, frame: Bbox
 ) -> tuple[np.ndarray, int] | None:
     """The centre of a free box of twice `half`, in pixels, and its gap from `anchor`."""
-    outward = anchor - (frame.min + frame.max) / 2
+    outward = anchor - frame.get_points().mean(axis=0)
     directions = sorted(DIRECTIONS, key=lambda d: -np.dot(d, outward) / np.hypot(*d) ** 2)
     for gap in GAPS:
         for direction in directions:
