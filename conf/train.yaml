@@ -16,6 +16,7 @@ validation_rows: 3000  # held out of the training rows; at most a tenth of them
 refit: false           # true trains on the validation rows too
 init_from: null        # a model's name, file or run folder; it sets `model` and `graph`
 members: 1             # networks that are trained side by side, and averaged
+priors: false          # true tells new networks that like elements and like bonds behave alike; for few rows
 symmetry: 0.01         # Å; atoms equivalent within this share a node in training. 0 turns it off
 
 graph:

@@ -27,3 +27,8 @@ def test_the_configs_and_the_dataclasses_have_the_same_keys_and_values():
 def test_every_experiment_is_valid(experiment):
     config = composed(f"experiment={experiment}", "init_from=a", "teacher.shards=b")
     assert typed(RunSettings, config).teacher.folders[0].name == "b"
+
+
+def test_the_small_recipe_is_shorter_from_a_trained_model():
+    new, tuned = (composed("experiment=small", f"init_from={base}") for base in ("null", "./a.b"))
+    assert typed(RunSettings, tuned).schedule.length < typed(RunSettings, new).schedule.length

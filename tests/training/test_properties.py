@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
+from support import (
+    SMALL,
+    random_crystal,
+    random_network,
+    read_csv,
+    salt,
+    toy_rows,
+    toy_settings,
+    write_parquet,
+)
 
 import eform
 from eform.crystal.graph import CrystalGraph, build_graph
@@ -15,7 +24,8 @@ from eform.data.packing import pad
 from eform.data.sources import DataSettings
 from eform.model.file import load_model
 from eform.model.target import Target
-from eform.training.pooling import pooled
+from eform.training.pooling import FIRST_SHARPNESS, pooled
+from eform.training.priors import add_priors, fold_priors
 from eform.training.run import train_fold
 from eform.training.settings import SpringSettings
 
@@ -47,7 +57,7 @@ def test_a_padded_batch_pools_as_single_crystals_do(sharpness):
 
 
 def test_an_ensemble_learns_a_property_and_names_it(tmp_path):
-    metrics = train_fold(property_settings(tmp_path, lightest, 80, members=2))
+    metrics = train_fold(property_settings(tmp_path, lightest, 80, members=2, priors=True))
     rows = read_csv(tmp_path / "run/fold_0/predictions.csv")
     assert list(rows[0]) == ["id", "prediction", "target", "std"]
     assert metrics["test"]["mae"] < np.std([float(row["target"]) for row in rows]) / 5
@@ -56,13 +66,36 @@ def test_an_ensemble_learns_a_property_and_names_it(tmp_path):
     assert float(last["val_mae"]) == pytest.approx(metrics["validation"]["mae"], rel=1e-2)
 
     model = load_model(tmp_path / "run")
-    assert model.target.sharpness != 0 and not model.network.core_radii.any()
+    assert model.target.sharpness != FIRST_SHARPNESS and not model.network.core_radii.any()
     singles = [replace(model, network=one, siblings=[], calibration={}) for one in model.networks]
     first, second = (eform.Predictor(one).predict(salt()) for one in singles)
     assert first != second
     assert eform.load(tmp_path / "run").predict(salt()) == pytest.approx((first + second) / 2)
     with pytest.raises(eform.InputError, match=r"predicts peak \(cm\^-1\)"):
         eform.Calculator(tmp_path / "run")
+
+
+def test_priors_make_like_elements_and_lengths_alike_and_leave_plain_weights():
+    network = random_network(SMALL)
+    network.offsets.data.normal_()
+    offsets, names = network.offsets.detach().clone(), set(network.state_dict())
+    add_priors(network)
+    embedding = network.element_embedding.detach()
+    fold_priors(network)
+    assert set(network.state_dict()) == names
+    torch.testing.assert_close(network.offsets.data, offsets)
+    torch.testing.assert_close(network.element_embedding.data, embedding)
+    potassium, rubidium, oxygen = embedding[[19, 37, 8]]
+    assert (potassium - rubidium).norm() < (potassium - oxygen).norm() / 3
+    radial = network.edge_embedding.weight
+    assert radial.diff().norm() < radial.norm() / 3
+
+
+def test_members_that_start_from_one_model_differ(tmp_path, random_model_path):
+    data = write_parquet(tmp_path / "a.parquet", toy_rows(20))
+    train_fold(toy_settings(tmp_path, data, 1, init_from=str(random_model_path), members=2))
+    first, second = (one.blocks[0].send.weight for one in load_model(tmp_path).networks)
+    assert 0 < (first - second).norm() < first.norm() / 5
 
 
 def test_a_sum_grows_with_the_cell(tmp_path):

@@ -4,7 +4,6 @@ import os
 import platform
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import hydra
@@ -13,11 +12,13 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import TypeAdapter, ValidationError
 
+from eform.defaults import CONF
 from eform.errors import InputError, one_line
 
 Settings = TypeVar("Settings")
-_PACKAGE = Path(__file__).resolve().parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+OmegaConf.register_new_resolver(
+    "new_or_tuned", lambda new, tuned, *, _root_: tuned if _root_.init_from else new, replace=True
+)
 
 
 def run_hydra(name: str, task: Callable[[DictConfig], Any], arguments: list[str]) -> int:

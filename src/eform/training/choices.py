@@ -22,6 +22,7 @@ def with_base(settings: RunSettings, base: Model) -> RunSettings:
         settings,
         graph=base.graph,
         model=replace(network, cell_mean=network.cell_mean and settings.model.cell_mean),
+        priors=False,
         members=max(settings.members, len(base.networks)),
     )
 

@@ -14,6 +14,8 @@ from eform.model.target import Target
 
 # A positive property with a tail this long is learnt through its logarithm.
 LOGARITHMIC_SKEW = 1.0
+# A learnt pooling finds a mean from here more easily than it finds a maximum from 0.
+FIRST_SHARPNESS = 4.0
 
 
 def fit_target(target: Target, table: CrystalTable, rows: np.ndarray) -> Target:
@@ -21,6 +23,8 @@ def fit_target(target: Target, table: CrystalTable, rows: np.ndarray) -> Target:
     if target.is_energy:
         return target
     labels = table.labels[rows]
+    if target.pooling == "learnt":
+        target = replace(target, sharpness=FIRST_SHARPNESS)
     if target.pooling == "sum":
         labels = labels / table.sizes[rows]
     elif labels.min() > 0 and _skew(labels) > max(LOGARITHMIC_SKEW, abs(_skew(np.log(labels)))):

@@ -25,6 +25,7 @@ from eform.training.folder import FORMAT, RunFolder
 from eform.training.frames import Frames
 from eform.training.module import FormationEnergy
 from eform.training.monitor import Monitor
+from eform.training.priors import add_priors, fold_priors
 from eform.training.replay import replay_frames
 from eform.training.results import score
 from eform.training.schedule import Schedule
@@ -114,6 +115,8 @@ def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str,
         others["teacher"] = teacher_frames(settings, data, split, teacher_digest)
     graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_slopes)
     model = starting_model(settings, data, graphs, split, base)
+    for network in model.networks if settings.priors else ():
+        add_priors(network)
     if base and settings.replay.enabled:
         others["replay"] = replay_frames(settings, model, base.elements)
     batches = FoldData(data.table, graphs, split.train, settings, model.target, others)
@@ -140,6 +143,8 @@ def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str,
         log.info("%s %s on %s", "Resuming" if saved else "Training", folder.path, data.name)
         resume = folder.checkpoint if saved else None
         trainer.fit(module, datamodule=batches, ckpt_path=resume, weights_only=True)
+    for network in model.networks:
+        fold_priors(network)
     last = monitor.history[-1] if monitor.history else {}
     return replace(model, target=module.target), {
         "format": FORMAT,

@@ -135,6 +135,7 @@ class RunSettings:
     springs: SpringSettings = field(default_factory=SpringSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     members: int = default("members")
+    priors: bool = default("priors")
     forces: ForceSettings = field(default_factory=ForceSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)

@@ -25,6 +25,7 @@ from eform.training.validation import Probe, in_batches
 OFFSET_ROWS = 2000  # enough to move a trained model to another energy scale
 OFFSET_RIDGE = 0.02
 LOCAL_NODES = 8000  # enough to guess a cell's mean from its atoms
+MEMBER_NOISE = 0.03
 HEAD = ("readout_hidden.weight", "readout_hidden.bias", "readout", "offsets", "core_radii")
 
 
@@ -107,7 +108,7 @@ def _networks(
 ) -> list[Network]:
     if base is None:
         return [Network(settings.model) for _ in range(settings.members)]
-    networks = base.networks
+    networks = deepcopy(base.networks)
     if base.network.settings.cell_mean and not settings.model.cell_mean:
         rows = sample[: 1 + np.searchsorted(np.cumsum(graphs.nodes[sample]), LOCAL_NODES)]
         batches = [
@@ -115,7 +116,16 @@ def _networks(
             for members in in_batches(graphs, rows, torch.device("cpu"))
         ]
         networks = [without_cell_mean(network, batches) for network in networks]
-    return [deepcopy(networks[member % len(networks)]) for member in range(settings.members)]
+    further = range(len(networks), settings.members)
+    return networks + [_shaken(networks[member % len(networks)]) for member in further]
+
+
+def _shaken(network: Network) -> Network:
+    """All members take the same batches, so exact copies would stay alike."""
+    copy = deepcopy(network)
+    for weight in copy.blocks.parameters():
+        weight.data *= 1 + MEMBER_NOISE * torch.randn_like(weight)
+    return copy
 
 
 def _provenance(
