@@ -36,6 +36,9 @@ class Calculator(calculator.Calculator):
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
+    _atoms: Atoms | None
+    _crystal: Crystal
+    _unfinished: bool
 
     def __init__(
         self,

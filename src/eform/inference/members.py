@@ -50,9 +50,8 @@ class Member(NamedTuple):
                 outcomes.append(one)
                 continue
             value = self.target.pool(one.energies)
-            std = self.errors and partial(
-                self.errors.std, crystal.numbers, one.energies, one.features
-            )
+            described = crystal.numbers, one.energies, one.features
+            std = partial(self.errors.std, *described) if self.errors else None
             outcomes.append(
                 Prediction(value, one.energies, one.forces, one.virial, one.features, std)
             )

@@ -61,7 +61,8 @@ def draw(diagram: PhaseDiagram, system: System, marks: Sequence[Mark]) -> tuple[
     for first, second in sorted({p for facet in diagram.facets for p in combinations(facet, 2)}):
         axes.plot(*zip(points[first], points[second], strict=True), color="#bbb", linewidth=0.7)
     stable = sorted(np.unique(diagram.facets), key=lambda index: len(entries[index].composition))
-    axes.scatter(*np.transpose([points[index] for index in stable]), s=18, c="#222", zorder=4)
+    x, y = np.transpose([points[index] for index in stable])
+    axes.scatter(x, y, s=18, c="#222", zorder=4)
 
     best = list({mark.shares: mark for mark in reversed(marks)}.values())
     best.sort()
@@ -70,7 +71,10 @@ def draw(diagram: PhaseDiagram, system: System, marks: Sequence[Mark]) -> tuple[
     if binary:
         axes.errorbar(x, y, [mark.reach for mark in drawn], fmt="none", color="#777", linewidth=0.8)
     colors = axes.scatter(
-        *(x, y, 70, [mark.distance for mark in drawn]),
+        x,
+        y,
+        s=70,
+        c=[mark.distance for mark in drawn],
         marker="D",
         cmap="RdYlBu_r",
         norm=TwoSlopeNorm(0.05, *COLOR_RANGE),
