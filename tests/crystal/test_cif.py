@@ -18,6 +18,7 @@ BRUCITE = "3.15 3.15 4.77 90 90 120", "P -3 m 1"
 HYDROXIDE = "Mg1 0 0 0; O1 0.3333 0.6667 0.22"
 CUBE = "3.3 3.3 3.3 90 90 90"
 PAIR = "Tl1 0 0 0; Br1 .5 .5 .5"
+DENSITY = "_exptl_crystal_density_diffrn"
 ROCK_SALT = "4.2 4.2 4.2 90 90 90"
 FACES = ["x,y,z", "x+1/2,y+1/2,z", "x+1/2,y,z+1/2", "x,y+1/2,z+1/2"]
 
@@ -57,6 +58,9 @@ def assert_same(found, expected):
         (cif(CUBE, "P 1", PAIR, formula("Tl Br3")), "BrTl, but .* Br3Tl"),
         (cif("5.4 5.4 5.4 90 90 90", "F d -3 m :2", "Si 0 0 0", formula("Si", 8)), "Si16, but"),
         (cif(CUBE, "P 1", PAIR, "_cell_volume 31.1"), "volume of 35.94"),
+        (cif("3.3 3.3 3.9 90 90 90", "P 4/m m m", PAIR, "_cell_volume 35.94"), "volume of 42.47"),
+        (cif("3.3 3.3 3.9 90 120 90", "P 2/m", PAIR, "_cell_volume 42.47"), "volume of 36.78"),
+        (cif(CUBE, "P 1", PAIR, f"_cell_volume 31.1\n{DENSITY} 15.18"), "volume of 35.94"),
         (cif("3.15 3.15 4.77 90 90 90", "P -3 m 1", HYDROXIDE), "contradicts the space group"),
         (cif("5 6 7 90 90 99", "P 21/c", "S .1 .2 .3"), "contradicts the space group"),
         (cif("4 5 4 90 90 90", "F m -3 m", PAIR), "contradicts the space group"),
@@ -103,6 +107,8 @@ def test_a_file_that_contradicts_itself_is_refused(text, cause):
                 "_publ_section_title 'On salts\nof thallium'",
                 "_journal_year 1950\n_journal_year 1951\n_cell_length_a 3.3",
                 "_journal_volume\n_cell_volume 0",
+                "_cell_volume 31.12",  # as if γ were 120°, which the group rules out
+                f"_cell_volume 53.94\n{DENSITY} 13.136(2)",
                 "loop_\n_publ_author_name\n_publ_author_address\nA B C",
                 "_parent_propagation_vector.kxkykz [0 0 1/2]",
             )

@@ -22,12 +22,15 @@ from eform.crystal.files.cif_sites import (
     is_doubtful,
     read_sites,
 )
-from eform.crystal.files.cif_symmetry import AS_GIVEN, both_origins, cell_and_symmetry
+from eform.crystal.files.cif_symmetry import AS_GIVEN, both_origins, cell_and_symmetry, fixes_angles
 from eform.crystal.files.cif_text import Block, number_at, read_block, values
+from eform.crystal.files.cif_text import split_cif as split_cif
 from eform.crystal.files.orbits import METRIC_TOLERANCE, Orbits, expand, metric_misfit
 from eform.errors import InputError
 
 VOLUME_TOLERANCE = 0.02
+AGREEMENT = 0.003  # of two numbers that are one, but for rounding
+GRAMS_PER_CM3 = 1.66054  # in one atomic mass unit per Å³
 SHORTEST_BOND = 0.75  # of the sum of covalent radii
 
 
@@ -38,6 +41,7 @@ class _Reading:
     name: str
     atoms: Atoms
     orbits: Orbits
+    operations: np.ndarray
     contradicts_cell: bool
     adds_atoms: bool
 
@@ -49,7 +53,6 @@ class _Reading:
 def parse_cif(body: str) -> Atoms:
     block = read_block(body)
     cell, symmetries = cell_and_symmetry(block)
-    _check_volume(block, cell)
     sites = read_sites(block, cell)
     text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
     possible = {symbol for code in set(sites.codes) for symbol in candidates(code)}
@@ -68,6 +71,7 @@ def parse_cif(body: str) -> Atoms:
         )
     chosen = _choose(fitting, stated, number_at(block, "_cell_formula_units_Z"))
     _check_cell(chosen)
+    _check_volume(block, chosen)
     if not stated:
         _check_labels(chosen, sites)
     elif chosen.adds_atoms:
@@ -93,7 +97,7 @@ def _read(
     # A file that lists every atom may keep the group's name from before a distortion.
     adds_atoms = len(atoms) > len(numbers)
     contradicts = adds_atoms and metric_misfit(cell, operations) > METRIC_TOLERANCE
-    return _Reading(name, atoms, orbits, contradicts, adds_atoms)
+    return _Reading(name, atoms, orbits, operations, contradicts, adds_atoms)
 
 
 def _units(reading: _Reading, stated: list[formula.Counts]) -> float | None:
@@ -123,10 +127,19 @@ def _alike(first: Atoms, second: Atoms) -> bool:
     return bool(np.allclose(distances[0], distances[1], atol=1e-3))
 
 
-def _check_volume(block: Block, cell: np.ndarray) -> None:
-    stated, volume = number_at(block, "_cell_volume"), cell.diagonal().prod()
+def _check_volume(block: Block, reading: _Reading) -> None:
+    """A volume that differs is passed over only where another fact shows that it is stale."""
+    stated, volume = number_at(block, "_cell_volume"), reading.atoms.cell.array.diagonal().prod()
     # Programs write 0 or 1 for a volume that they do not know.
-    if stated > 1 and abs(volume - stated) > VOLUME_TOLERANCE * stated + 0.5:
+    if not (stated > 1 and abs(volume - stated) > VOLUME_TOLERANCE * stated + 0.5):
+        return
+    density = GRAMS_PER_CM3 * reading.atoms.get_masses().sum() / volume
+    if isclose(number_at(block, "_exptl_crystal_density_diffrn"), density, rel_tol=AGREEMENT):
+        return
+    # These lengths at other angles: then the volume bears out the one, and the symmetry the other.
+    box = reading.atoms.cell.lengths().prod()
+    same_lengths = any(isclose(stated, box * sine, rel_tol=AGREEMENT) for sine in (1, 0.75**0.5))
+    if not (same_lengths and fixes_angles(reading.atoms.cell.cellpar(), reading.operations)):
         raise InputError(
             f"its lengths and angles give a volume of {volume:.2f} Å³, but _cell_volume is "
             f"{stated:g}: correct the cell, or remove that line"

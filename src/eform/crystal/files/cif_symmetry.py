@@ -1,6 +1,7 @@
 """A CIF's cell and symmetry operations, each of which may complete the other."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations
 from math import cos, radians, sqrt
@@ -47,9 +48,7 @@ def cell_and_symmetry(block: Block) -> tuple[np.ndarray, Readings]:
     for angles in ([90, 90, 90], [90, 90, 120], [rhombohedral] * 3):
         parameters = np.where(missing, [0, 0, 0, *angles], given)
         cell, readings = _cell(parameters), _readings(block, parameters)
-        operations = list(readings.values())[-1]
-        fits = metric_misfit(cell, operations) < METRIC_TOLERANCE
-        if fits and _is_fixed(parameters, missing, operations):
+        if fixes_angles(parameters, list(readings.values())[-1], np.flatnonzero(missing).tolist()):
             return cell, readings
     # By the dictionary, an angle that is left out is 90°. But a monoclinic one is just forgotten.
     parameters = np.where(missing, 90, given)
@@ -74,10 +73,14 @@ def _cell(parameters: np.ndarray) -> np.ndarray:
     return np.array([[a, 0, 0], [b * gamma, b * sine, 0], third])
 
 
-def _is_fixed(parameters: np.ndarray, missing: np.ndarray, operations: np.ndarray) -> bool:
-    """Whether any change to the missing angles breaks the symmetry."""
+def fixes_angles(
+    parameters: np.ndarray, operations: np.ndarray, angles: Sequence[int] = (3, 4, 5)
+) -> bool:
+    """Whether the cell has this symmetry, and loses it with any change to these parameters."""
+    if metric_misfit(_cell(parameters), operations) >= METRIC_TOLERANCE:
+        return False
     for size in (1, 2, 3):
-        for changed in combinations(np.flatnonzero(missing), size):
+        for changed in combinations(angles, size):
             other = parameters.copy()
             other[list(changed)] *= 0.95
             if metric_misfit(cellpar_to_cell(other), operations) < METRIC_TOLERANCE:

@@ -16,7 +16,7 @@ _TEXT_FIELD = re.compile(r"^;(.*?)^;", re.M | re.S)
 _STRUCTURAL = re.compile(r"^[ \t]*_(atom_site|cell)[_.]", re.M | re.I)
 _NEEDED = re.compile(
     r"_(cell_(len|ang|vol|formula|modul)|atom_sites?_(?!aniso|moment)|symmetry_|space_group"
-    r"|chemical_formula_s|magnetic_space_group)",
+    r"|chemical_formula_s|exptl_crystal_density|magnetic_space_group)",
     re.I,
 )
 _TERM = r"[-+xyz\d/.]+"
