@@ -68,6 +68,9 @@ def test_a_slabs_fixed_height_becomes_a_flag_and_other_losses_are_told(tmp_path,
 
 @given(st.text("ab \\\n\r\t\"'={}[]#Å\u2028", max_size=8).filter(lambda text: text != ""))
 @example("")
+@example("007")
+@example("1_2, 3e4")
+@example("F")
 @example("C:\\runs\\")
 @example('a\nLattice="1 0 0" pbc="F F F"')
 def test_any_text_in_info_reads_back(text):

@@ -19,6 +19,10 @@ from eform.errors import InputError, printable
 # `move_mask` is Cartesian. This key says that it follows the cell's axes, as VASP's flags do.
 MASK_AXES = "move_mask_axes"
 
+# ASE takes text that consists of such words for numbers, even in quotes.
+_NUMBER_OR_FLAG = re.compile(
+    r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|nan|inf(inity)?)|t|f|true|false", re.I
+)
 # ASE reads these in one letter case only.
 _SPELLINGS: dict[str, Any] = {
     **{rf"\b{key}(?=\s*=)": key for key in ("Lattice", "Properties", "pbc")},
@@ -113,7 +117,8 @@ def _safe_value(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, str):
         value = printable(value)
-        if value.strip() and value.isprintable() and not re.search("=|^_JSON ", value):
+        is_text = not all(map(_NUMBER_OR_FLAG.fullmatch, re.findall(r"[^\s,]+", value)))
+        if is_text and value.isprintable() and not re.search("=|^_JSON ", value):
             return value.replace("\\", "\\\\")
     elif not isinstance(value, dict | list | tuple):
         return value
