@@ -202,6 +202,29 @@ def test_a_data_set_keeps_its_structures_and_a_known_one_is_converted(tmp_path, 
     assert np.isfinite(today.energies).sum() == len(today.rows_like(SALT)) < 40
 
 
+@pytest.mark.parametrize("scale", ["mp2020", "total"])
+def test_our_own_outputs_are_taken_on_the_scale_that_they_name(tmp_path, scale):
+    atoms, energy = salt(), convert(-2.1, SALT, "mp2019", scale)
+    atoms.info.update(e_form=energy, scale=scale)
+    write(path := tmp_path / "relaxed.extxyz", atoms)
+    table = pd.DataFrame({"formula": ["NaCl"], "e_form": [energy]})
+    table.attrs["scale"] = scale
+    for held in (path, table, table.assign(scale=scale)):
+        assert level(open_reference(held, "mp2019")) == pytest.approx(-2.1)
+    atoms.info["scale"] = "mp2019"
+    write(path, atoms, append=True)
+    with pytest.raises(InputError, match="mixes the scales"):
+        open_reference(path)
+
+
+def test_a_data_set_of_total_energies_is_not_taken_for_formation_energies(tmp_path):
+    rows = [{"atoms": bulk("Na"), "e_form": -1.3}, {"atoms": salt(), "e_form": -3.4}]
+    path = write_parquet(tmp_path / "runs.parquet", rows)
+    with pytest.raises(InputError, match="--reference-scale total"):
+        open_reference(path, "mp2019")
+    assert level(open_reference(path, "own")) == pytest.approx(-3.4)
+
+
 def test_an_element_that_the_reference_lacks_is_named():
     hull = Hull(open_reference({"NaCl": -2.1, "KF": -2.9}))
     assert hull.stability(crystal("NaF"), -2.9).missing == ()

@@ -109,9 +109,8 @@ def read_table(name: str, header: Sequence[str], rows: Rows, label: str) -> tupl
     )
     # These two names are those of today's Materials Project service.
     is_export = "formula_pretty" in header and header[energy] == "formation_energy_per_atom"
-    return replace(reference, scale=next(iter(stated), "mp2020" if is_export else None)), header[
-        energy
-    ]
+    own = next(iter(stated), "mp2020" if is_export else None)
+    return replace(reference, scale=own), header[energy]
 
 
 def _energy_column(header: Sequence[str], label: str) -> int:

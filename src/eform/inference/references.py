@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eform.crystal.files.content import as_text, read_bytes, read_opening
+from eform.crystal.files.reader import format_of, read_file
 from eform.data.id_prop import read_id_prop
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError, one_line, printable, require
@@ -108,8 +110,9 @@ def _content(name: str, content: Any, wanted: Wanted) -> Reference:
         header, rows = [str(column) for column in content.columns], content.to_numpy(object)
         if content.index.name is not None:
             return _content(name, content.reset_index(allow_duplicates=True), wanted)
-        stated = wanted.stated or content.attrs.get("scale")
-        return _table(name, header, [*enumerate(rows, 1)], wanted._replace(stated=stated))
+        if (scale := content.attrs.get("scale")) and not wanted.stated and "scale" not in header:
+            return _content(name, content.assign(scale=scale), wanted)
+        return _table(name, header, [*enumerate(rows, 1)], wanted)
     try:
         found = list(entries.entries_in(content))
     except RecursionError:
@@ -140,16 +143,18 @@ def _table(name: str, header: list[str], rows: Rows, wanted: Wanted) -> Referenc
 
 
 def _data_set(settings: DataSettings, wanted: Wanted) -> Reference:
-    """An unstated scale is no cause for a warning on the default one, which it has always meant."""
+    """One that states no scale is taken, with no warning, to be on mp2019 or a model's own."""
     data, meaning = open_data(settings), meaning_of(wanted.label)
-    table, known = data.table, "mp2019" if data.target.scale == "mp2019" else None
+    table = data.table
+    known = "mp2019" if data.target.scale == "mp2019" else _scale_of_frames(settings)
     reference = Reference.of_table(table, np.arange(len(table)), data.name, known)
-    if wanted.scale == "own" and known:
+    if wanted.scale == "own" and known not in (None, "total"):
         warn(data.name, f"distances hold only if the model's labels are on its scale, {known}")
         return replace(reference, scale="own")
-    if wanted.scale in ("own", "mp2019") and not (wanted.stated or meaning.scale or known):
-        return replace(reference, scale=wanted.scale)
-    reference = replace(reference, scale=known or meaning.scale)
+    usual = wanted.scale if wanted.scale in ("own", "mp2019") and not wanted.stated else None
+    reference = replace(reference, scale=known or meaning.scale or usual)
+    if reference.scale == "own":
+        return reference
     # As ASE's `energy` is.
     is_total = (reference.scale or wanted.stated or wanted.scale) == "total"
     if meaning.per_formula or (is_total and wanted.label.lower() in ("energy", "free_energy")):
@@ -160,13 +165,29 @@ def _data_set(settings: DataSettings, wanted: Wanted) -> Reference:
         raise InputError(f"{data.name}: {error}") from error
 
 
+def _scale_of_frames(settings: DataSettings) -> str | None:
+    """What the key `scale` says of `e_form`, as in a screen's `relaxed.extxyz`."""
+    path = Path(settings.path or "")
+    if settings.label != "e_form" or format_of(path.name) not in ("extxyz", "traj", "db"):
+        return None
+    stated = (
+        str(entry.atoms.info.get("scale")).lower() for entry in read_file(path) if entry.atoms
+    )
+    scales = sorted(set(takewhile(SCALES.__contains__, stated)))
+    require(len(scales) < 2, f"{path} mixes the scales {' and '.join(scales)}: keep one")
+    return next(iter(scales), None)
+
+
 def _settle(reference: Reference, is_formation: bool, wanted: Wanted) -> Reference:
     """Decide which scale the energies are on, check that they can be, and convert them."""
     own, stated = reference.scale, wanted.stated
     require(not (own and stated) or own == stated, f"it is on the scale {own}, not {stated}")
     source = own or stated or wanted.scale
     if source == "total":
-        require(not is_formation, f"its formation energies need their scale: {STATE_IT}")
+        # Our own tables call a total energy e_form too.
+        require(
+            bool(own) or not is_formation, f"its formation energies need their scale: {STATE_IT}"
+        )
     else:
         reference.check_formation_energies("for total energies, add --reference-scale total")
     if not (own or stated):
