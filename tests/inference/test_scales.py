@@ -85,6 +85,13 @@ def test_a_formula_alone_finds_sulphates_but_not_every_peroxide():
     assert both(DIOXIDE)[0] - both(PEROXIDE)[0] == pytest.approx(2 / 3 * 0.236, abs=1e-3)
 
 
+def test_a_huge_cell_converts_as_its_smallest_does():
+    small, huge = as_crystal(FEO), as_crystal(FEO.repeat(30))
+    assert convert(0.0, huge, "mp2019", "mp2020") == pytest.approx(
+        convert(0.0, small, "mp2019", "mp2020")
+    )
+
+
 def test_what_cannot_be_converted_is_refused():
     assert output_scale(FORMATION_ENERGY, None) == "mp2019"
     assert output_scale(FORMATION_ENERGY, "total") == "total"

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections import Counter
+from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ PEROXIDE_CUTOFF = 1.05  # as both schemes call `oxide_type`
 MORE_ELECTRONEGATIVE_THAN_SULPHUR = {"N", "O", "F", "Cl", "Br", "I", "Kr", "Xe"}
 # With no structure, this much oxygen and fluorine for each sulphur means a sulphate or the like.
 SULPHATE_RATIO = 2.5
+MAX_ATOMS = 2000  # pymatgen compares all pairs, so a larger crystal is judged by its formula
 
 
 class Chemistry(NamedTuple):
@@ -36,13 +38,14 @@ def chemistry_of(crystal: Crystal | np.ndarray) -> Chemistry:
     counts = {chemical_symbols[number]: n for number, n in Counter(numbers.tolist()).items()}
     may_be_sulphate = "S" in counts and not MORE_ELECTRONEGATIVE_THAN_SULPHUR.isdisjoint(counts)
     oxide, sulphate = None, False
-    if not (isinstance(crystal, Crystal) and crystal.pbc.all()):
+    if not (isinstance(crystal, Crystal) and crystal.pbc.all() and len(crystal) <= MAX_ATOMS):
         ligands = counts.get("O", 0) + counts.get("F", 0)
         sulphate = may_be_sulphate and ligands >= SULPHATE_RATIO * counts["S"]
     elif "O" in counts or may_be_sulphate:
         structure = Structure(crystal.cell, numbers, crystal.positions, coords_are_cartesian=True)
         oxide = oxide_type(structure, PEROXIDE_CUTOFF)
-        with warnings.catch_warnings(action="ignore"):
+        # pymatgen raises an IndexError for a sulphur atom with no neighbour.
+        with warnings.catch_warnings(action="ignore"), suppress(IndexError):
             sulphate = may_be_sulphate and sulfide_type(structure) is None
     units = math.gcd(*counts.values())
     reduced = tuple(sorted((symbol, count // units) for symbol, count in counts.items()))
