@@ -21,7 +21,7 @@ RELEASED = [
     *("rank", "source", "formula", "e_form", "hull_distance", "decomposition"),
     *("reference_compounds", "converged", "volume_change", "note"),
 ]
-SCREEN = ["screen", "in.extxyz", "--relax", "--reference", str(REFERENCE)]
+SCREEN = ["screen", "in.extxyz", "--relax", "--reference", str(REFERENCE), "--model=matbench"]
 KILLED = """
 import os, signal, sys
 from eform.cli.main import main
@@ -98,6 +98,7 @@ def test_screen_ranks_by_hull_distance(command, tmp_path, relax):
     ase.io.write("in/mixed.cif", mixed)
     shutil.copy(reference, "in/bad.cif")
     arguments = ["in", "--reference", reference, "--output", "out", "--within", 0.4, *relax]
+    arguments += ["--model", "matbench"]
     assert command("screen", *arguments)[0] == 1
     oxide, _, chloride, fluoride = read_csv("out/screen.csv")
     assert list(oxide)[: len(RELEASED)] == RELEASED

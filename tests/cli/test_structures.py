@@ -96,7 +96,8 @@ def test_doubts_go_to_stderr_with_their_files(command):
         f"warning: dense.vasp: {domain.TOO_DENSE}",
     ]
     ase.io.write("open.vasp", bulk("MgO", "rocksalt", 5.2))
-    assert "warning: open.vasp: relaxing changed the crystal" in command("relax", "open.vasp")[2]
+    err = command("relax", "open.vasp", "--model", "matbench")[2]
+    assert "warning: open.vasp: relaxing changed the crystal" in err
 
 
 def test_predict_starts_without_the_slow_libraries():
@@ -157,7 +158,7 @@ def test_the_options_of_relax_reach_the_optimiser(command, tmp_path):
     ase.io.write("POSCAR", start := bulk("Cu", "sc", 2.4))
 
     def end(*options):
-        assert command("relax", "POSCAR", "--force", *options)[0] == 0
+        assert command("relax", "POSCAR", "--force", "--model=matbench", *options)[0] == 0
         return read_one(tmp_path / "relaxed_POSCAR")
 
     cubic = end().get_volume()

@@ -15,7 +15,7 @@ CRYSTALS = [bulk("Cu", a=3.62), bulk("Si", a=5.47), bulk("MgO", "rocksalt", 4.25
 
 @pytest.fixture(scope="module")
 def calculator():
-    return eform.Calculator(dtype="float64")
+    return eform.Calculator("matbench", dtype="float64")
 
 
 def disturbed(atoms, scale, seed=0):
@@ -26,14 +26,14 @@ def disturbed(atoms, scale, seed=0):
 
 
 def test_it_is_a_fold_zero_model_without_noble_gases():
-    model = eform.load().model
+    model = eform.load("matbench").model
     assert (model.provenance["fold"], model.provenance["relaxes"]) == (0, True)
     assert len(model.elements) == 84
     assert not NOBLE_GASES & set(model.elements)
 
 
 def test_it_knows_the_formation_energy_of_salt():
-    assert eform.load().predict(salt())[0] == pytest.approx(-2.10, abs=0.05)
+    assert eform.load("matbench").predict(salt())[0] == pytest.approx(-2.10, abs=0.05)
 
 
 @pytest.mark.parametrize("pair", ["HH", "OO", "CuCu", "NaCl", "CsF"])

@@ -31,7 +31,9 @@ def screened(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, pytest.warns(UserWarning, match="1 refused"):
         patch.setattr("eform.reports.screen.SHOWN_ROWS", SHOWN)
         patch.setattr("eform.reports.screen.DIAGRAMS", 2)
-        eform.screen(candidates, ROOT / "examples/reference.extxyz", relax=True, output=output)
+        eform.screen(
+            candidates, ROOT / "examples/reference.extxyz", "matbench", relax=True, output=output
+        )
     return pd.read_csv(output / "screen.csv"), (output / "report.html").rename(alone / "r.html")
 
 
