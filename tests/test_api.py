@@ -52,6 +52,13 @@ def test_a_column_keeps_its_index_and_a_refusal_keeps_its_row(model):
         eform.predict(mine, model)
 
 
+def test_text_that_is_no_path_costs_its_own_row(model):
+    texts = ["", AseAtomsAdaptor.get_structure(salt()).to(fmt="cif"), "x" * 5000]
+    with pytest.warns(UserWarning, match="3 refused.* 0: the text is no path"):
+        table = eform.predict([*texts, salt()], model)
+    assert list(table.e_form.isna()) == [True, True, True, False]
+
+
 def test_atoms_need_a_cell_and_an_open_axis_gets_a_warning(model):
     with pytest.warns(UserWarning, match="no cell"):
         assert eform.predict(Atoms("Cu"), model).e_form.isna().all()
@@ -145,6 +152,24 @@ def test_distances_agree_between_scales_when_the_reference_is_converted(model):
     assert list(table.scale) == ["mp2019", "mp2020", "total"]
     assert table.e_form.nunique() == 3
     np.testing.assert_allclose(table.hull_distance, rows[0].e_form[0] + 3, atol=1e-5)
+
+
+def test_a_screen_says_what_it_cannot_honour(model):
+    oxide, reference = bulk("FeO", "rocksalt", 4.3), {"FeO": -1.5}
+    with pytest.warns(UserWarning, match="GGA and GGA.U.* Fe-O"):
+        eform.screen(oxide, reference, model, "total", reference_scale="mp2020")
+    with pytest.raises(eform.InputError, match="need --relax"):
+        eform.screen(oxide, reference, model, fix_cell=True)
+
+
+@pytest.mark.filterwarnings("ignore:the model has no calibration")
+def test_a_screen_keeps_no_outcome_from_before_a_calibration(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("eform.reports.screen.DIAGRAMS", 0)
+    tables = [
+        eform.screen(salt(), REFERENCE, one, output=tmp_path, force=True)
+        for one in (eform.Predictor(replace(model.model, calibration={})), model)
+    ]
+    assert [table["std"].isna()[0] for table in tables] == [True, False]
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -22,7 +22,14 @@ from eform.inference.domain import OutOfDepthWarning
 from eform.inference.estimates import Estimate, formula_of, predict_lines
 from eform.inference.inputs import read_inputs
 from eform.inference.model_source import ModelSource
-from eform.inference.relaxed import PRECONDITIONED, SCREEN_RATTLE, RelaxOptions
+from eform.inference.relaxed import (
+    PRECONDITIONED,
+    SCREEN_RATTLE,
+    SLURM_MINUTES,
+    WITHIN,
+    RelaxOptions,
+    check_unrelaxed,
+)
 from eform.inference.scales import output_scale
 from eform.progress import progress
 
@@ -107,7 +114,7 @@ def screen(
     relax: bool = False,
     output: str | PathLike[str] | None = None,
     force: bool = False,
-    within: float = 0.05,
+    within: float = WITHIN,
     fmax: float = RelaxOptions.fmax,
     steps: int = RelaxOptions.steps,
     rattle: float = SCREEN_RATTLE,
@@ -118,7 +125,7 @@ def screen(
     reference_scale: str | None = None,
     workers: int | None = None,
     slurm: str | None = None,
-    slurm_minutes: int = 240,
+    slurm_minutes: int = SLURM_MINUTES,
     device: str = "cpu",
     engine: str = "auto",
 ) -> pd.DataFrame:
@@ -133,6 +140,8 @@ def screen(
     from eform.inference.shards import Resources
     from eform.reports.screen_folder import screen_into
 
+    if not relax:
+        check_unrelaxed(rattle, fix_cell, fix_symmetry)
     options = RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry) if relax else None
     resources = Resources(workers, slurm, slurm_minutes)
     settings = ScreenSettings(reference, scale, options, within, label, reference_scale, resources)

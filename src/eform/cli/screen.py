@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from eform.cli import arguments as shared
-from eform.errors import require
-from eform.inference.relaxed import SCREEN_RATTLE
+from eform.inference.relaxed import SCREEN_RATTLE, SLURM_MINUTES, WITHIN, check_unrelaxed
 
 SHOWN = 20
 
@@ -31,18 +30,21 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--within",
         type=float,
-        default=0.05,
+        default=WITHIN,
         help="the hull distance in eV/atom whose probability is given (default: %(default)s)",
     )
     parser.add_argument("--relax", action="store_true", help="relax each candidate first")
     shared.add_relax_limits(parser, SCREEN_RATTLE)
     parser.add_argument("--slurm", metavar="PARTITION", help="run as an array of --workers jobs")
     parser.add_argument(
-        "--slurm-minutes", type=int, default=240, help="for each job (default: %(default)s)"
+        "--slurm-minutes",
+        type=int,
+        default=SLURM_MINUTES,
+        help="for each job (default: %(default)s)",
     )
     options = parser.parse_intermixed_args(arguments)
-    shaped = options.fix_cell or options.fix_symmetry or options.rattle not in (0, SCREEN_RATTLE)
-    require(options.relax or not shaped, "--rattle, --fix-cell and --fix-symmetry need --relax")
+    if not options.relax:
+        check_unrelaxed(options.rattle, options.fix_cell, options.fix_symmetry)
     relax = shared.relax_options(options) if options.relax else None
 
     from eform.inference.screen_run import ScreenSettings

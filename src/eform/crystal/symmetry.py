@@ -9,6 +9,7 @@ from moyopy import Cell, MoyoDataset
 from eform.crystal.record import Crystal
 
 PROTOTYPE_TOLERANCE = 0.05  # Å, set by the ordering protocol
+MAX_SYMMETRY_ATOMS = 2000  # for a mere note on a prediction; the search grows faster than its cost
 
 # It warns about every cell that is not primitive.
 logging.getLogger("moyo").setLevel(logging.ERROR)

@@ -11,7 +11,7 @@ import numpy as np
 from ase import Atoms
 
 from eform.crystal.record import Crystal, as_crystal
-from eform.crystal.symmetry import group_and_size
+from eform.crystal.symmetry import MAX_SYMMETRY_ATOMS, group_and_size
 from eform.errors import InputError, one_line
 from eform.inference.domain import changed_beyond_recognition
 from eform.inference.estimates import Estimate, estimate
@@ -20,7 +20,6 @@ from eform.inference.relaxed import Relaxed, RelaxOptions, moved_to
 if TYPE_CHECKING:
     from eform.inference.predictor import Predictor
 
-MAX_SYMMETRY_ATOMS = 2000  # the search grows faster than the model's cost
 NOT_CONVERGED = "the relaxation did not converge"
 
 

@@ -106,7 +106,9 @@ def _error_bars(
     errors = np.array([values[usable] for values, _ in surveys]) - table.labels[rows]
     folds = _folds(table, rows)
     fits = [
-        fit_error_model(np.array([described[i] for i in np.flatnonzero(usable).tolist()]), own, folds)
+        fit_error_model(
+            np.array([described[i] for i in np.flatnonzero(usable).tolist()]), own, folds
+        )
         for (_, described), own in zip(surveys, errors, strict=True)
     ]
     variance = np.mean([held_out**2 for _, held_out in fits], axis=0)

@@ -110,7 +110,7 @@ def starting_point(atoms: Atoms, options: RelaxOptions) -> tuple[Atoms, Freedom]
     """Where a relaxation begins, after any rattle, and how it may move from there."""
     if atoms.cell.rank < 3:
         raise InputError("the structure has no cell, or only part of one")
-    noise = np.random.default_rng([options.seed, int(structure_key(atoms), 16)])
+    noise = np.random.default_rng([options.seed, int(content_key(atoms), 16)])
     freedom = Freedom(atoms, options.fix_cell, options.fix_symmetry)
     if options.fix_symmetry and not options.fix_cell and not atoms.constraints:
         from ase.spacegroup.symmetrize import refine_symmetry
@@ -133,7 +133,7 @@ def starting_point(atoms: Atoms, options: RelaxOptions) -> tuple[Atoms, Freedom]
     return moved_to(atoms, positions, atoms.cell.array @ deformation), freedom
 
 
-def structure_key(atoms: Atoms) -> str:
+def content_key(atoms: Atoms) -> str:
     """A hash of all that bears on a relaxation, and of nothing else, such as a file's name."""
     digest = hashlib.sha256(atoms.numbers.astype("<i8").tobytes() + atoms.pbc.tobytes())
     for lengths in (atoms.positions, atoms.cell.array):

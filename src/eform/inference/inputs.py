@@ -1,5 +1,6 @@
 """Structures as people hold them: paths, folders, ASE or pymatgen objects, or a column of them."""
 
+import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
@@ -30,7 +31,7 @@ def read_inputs(inputs: Any) -> Iterator[tuple[Hashable, Entry]]:
     else:
         raise InputError(f"expected paths or structures, not {type(inputs).__name__}")
     for label, item in labelled:
-        if isinstance(item, str | PathLike):
+        if isinstance(item, PathLike) or (isinstance(item, str) and not _is_content(item)):
             yield from ((label, entry) for entry in read_paths([Path(item).expanduser()]))
             continue
         source = printable(str(label))
@@ -47,11 +48,19 @@ def _is_one(item: Any) -> bool:
     return hasattr(type(item), "sites")  # a column would answer for its index, too
 
 
+def _is_content(text: str) -> bool:
+    """As in a table's column of CIFs. An empty cell must not mean the current folder."""
+    is_data = "\n" in text or text.startswith("{")
+    return not text or (is_data and not os.path.exists(text))  # noqa: PTH110
+
+
 def _is_record(item: Any) -> bool:
     return isinstance(item, Mapping) and "sites" in item and "lattice" in item
 
 
 def _as_atoms(item: Any) -> Atoms:
+    if isinstance(item, str):
+        raise InputError("the text is no path: parse it first, as with Structure.from_str")
     if _is_record(item):
         return atoms_from_dict(item)
     check_cell(crystal := as_crystal(item))

@@ -41,12 +41,15 @@ class ModelSource:
         return ModelSource(find_model(self.model, stored_hash), self.device, self.engine)
 
     def hash(self) -> str:
+        from eform.model.ensemble import parts_of
         from eform.model.file import find_model
         from eform.model.named import file_hash
 
         if self.is_loaded:
             weights = self.predictor.network.state_dict().values()
             content = b"".join(tensor.cpu().numpy().tobytes() for tensor in weights)
+            for part in parts_of(self.predictor.model):  # stored outcomes hold error bars too
+                content += b"".join(array.tobytes() for array in part.calibration.values())
             return hashlib.sha256(content).hexdigest()
         paths = self.model if isinstance(self.model, tuple) else [self.model]
         return "+".join(file_hash(find_model(path)) for path in paths)

@@ -13,6 +13,7 @@ from ase.data import chemical_symbols
 
 from eform.crystal.checks import check_elements, check_geometry
 from eform.crystal.record import Crystal, as_crystal
+from eform.crystal.symmetry import MAX_SYMMETRY_ATOMS
 from eform.errors import InputError, one_line
 from eform.inference import domain
 from eform.inference.graph_steps import GraphSteps
@@ -26,7 +27,6 @@ from eform.parallel import chunks
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # Small batches stay in a processor's cache.
 BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
-MAX_SEEN_ATOMS = 2000  # the symmetry search grows faster than the model's cost
 OLDER_MODEL = (
     "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
     "are empty: add one with `eform calibrate`"
@@ -122,7 +122,7 @@ class Predictor(GraphSteps):
     def seen(self, crystal: Crystal) -> bool | None:
         """Whether a training row has this formula, space group and size; None if unknown."""
         records = [one for one in self._calibrations if "seen" in one]
-        if not records or len(crystal) > MAX_SEEN_ATOMS:
+        if not records or len(crystal) > MAX_SYMMETRY_ATOMS:
             return None
         if crystal.pbc.all():
             key = structure_key(crystal)

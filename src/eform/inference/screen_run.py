@@ -4,10 +4,12 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.data import chemical_symbols
 
 from eform.crystal.checks import check_periodic
 from eform.crystal.files.reader import Entry
@@ -15,12 +17,12 @@ from eform.crystal.record import as_crystal
 from eform.errors import InputError, one_line, require
 from eform.inference import slurm
 from eform.inference.calculator import warn_unless_taught_to_relax
-from eform.inference.hull import Hull
+from eform.inference.hull import Hull, System
 from eform.inference.inputs import read_inputs
 from eform.inference.model_source import ModelSource
-from eform.inference.ranking import Ranked, Row, in_order, table_rows
+from eform.inference.ranking import Ranked, Row, in_order, system_name, table_rows
 from eform.inference.references import open_reference
-from eform.inference.relaxed import RelaxOptions
+from eform.inference.relaxed import WITHIN, RelaxOptions
 from eform.inference.scales import output_scale
 from eform.inference.screen_store import ScreenStore
 from eform.inference.screening import place
@@ -34,7 +36,7 @@ class ScreenSettings:
     reference: Any = None
     scale: str | None = None
     relax: RelaxOptions | None = None
-    within: float = 0.05
+    within: float = WITHIN
     label: str = "e_form"
     reference_scale: str | None = None
     resources: Resources = field(default_factory=Resources)
@@ -95,6 +97,8 @@ def run_screen(
         settings.reference, scale, systems, settings.label, settings.reference_scale
     )
     hull = Hull(reference)
+    if scale == "total" != predictor.target.scale:
+        _warn_of_mixed_functionals(systems)
     if predictor.why_no_std:
         warnings.warn(predictor.why_no_std, stacklevel=2)
     if store:
@@ -122,6 +126,21 @@ def run_screen(
         predictor.model.provenance.get("data", {}).get("name"),
         predictor.why_no_std,
     )
+
+
+def _warn_of_mixed_functionals(systems: list[System]) -> None:
+    from eform.inference.corrections import needs_hubbard  # pymatgen's schemes take seconds
+
+    for system in systems:
+        symbols = [chemical_symbols[number] for number in system]
+        # A subsystem may need +U where the whole does not.
+        if any(needs_hubbard(pair) for pair in combinations(symbols, 2)):
+            warnings.warn(
+                "uncorrected GGA and GGA+U energies cannot be compared, so hull distances in "
+                f"systems such as {system_name(system)} are far off: screen on mp2020",
+                stacklevel=2,
+            )
+            return
 
 
 def _fault(entry: Entry) -> str:

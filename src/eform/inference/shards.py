@@ -11,9 +11,9 @@ from ase import Atoms
 
 from eform.errors import InputError, require
 from eform.inference.assessment import Outcome, assess
-from eform.inference.freedom import structure_key
+from eform.inference.freedom import content_key
 from eform.inference.model_source import ModelSource
-from eform.inference.relaxed import RelaxOptions
+from eform.inference.relaxed import SLURM_MINUTES, RelaxOptions
 from eform.inference.screen_store import ScreenStore
 from eform.parallel import MAX_WORKERS, chunks, core_count, ordered_map
 from eform.progress import progress, say
@@ -30,7 +30,7 @@ class Resources:
 
     workers: int | None = None
     slurm: str | None = None
-    slurm_minutes: int = 240
+    slurm_minutes: int = SLURM_MINUTES
 
     def __post_init__(self) -> None:
         require(self.workers is None or self.workers > 0, "workers must be positive")
@@ -47,7 +47,7 @@ def assess_all(
     """Yield each structure's index and outcome, with those of one chemical system together."""
     places: dict[str, list[int]] = defaultdict(list)
     for index, atoms in enumerate(structures):
-        places[structure_key(atoms)].append(index)
+        places[content_key(atoms)].append(index)
     # The shards depend on the set of structures alone, so even rounding errors repeat.
     keys = sorted(places, key=lambda k: (np.unique(structures[places[k][0]].numbers).tolist(), k))
     size = SHARD_ATOMS if source.device == "cpu" else 4 * source.predictor.batch_atoms

@@ -43,7 +43,8 @@ class Entry:
 def read_paths(paths: Iterable[Path], every_step: bool = False) -> Iterator[Entry]:
     """Files, and the structure files below folders, in order of name. Hidden ones are skipped."""
     for path in paths:
-        if not path.is_dir():
+        # pathlib's tests raise an error where a name is too long, or a folder is forbidden.
+        if not os.path.isdir(path):  # noqa: PTH112
             yield from read_file(path, every_step)
             continue
         found = False
@@ -70,7 +71,7 @@ def _file_entries(path: Path, every_step: bool) -> Iterator[Entry]:
     if format_of(path.name) == "zip":
         return _archive_entries(path, every_step)
     kind = format_of(path.name) or formats.format_by_opening(read_opening(path))
-    if kind is None and path.exists():
+    if kind is None and os.path.exists(path):  # noqa: PTH110
         names = ", ".join([*SUFFIXES, *formats.READ_ONLY_SUFFIXES])
         cause = f"its name shows no known format: POSCAR, CONTCAR, OUTCAR, vasprun.xml, {names}"
         return iter([Entry(printable(str(path)), error=cause)])
@@ -184,9 +185,9 @@ def _cause(kind: str, error: Exception) -> str:
 def _parsers(name: str, kind: str, content: bytes, every_step: bool) -> Iterator[Parser]:
     # Each format imports its own parser: `ase.io` alone takes a second.
     if kind in ("cif", "mcif"):
-        from eform.crystal.files import cif, cif_text
+        from eform.crystal.files import cif
 
-        yield from (partial(cif.parse_cif, block) for block in cif_text.split_cif(as_text(content)))
+        yield from (partial(cif.parse_cif, block) for block in cif.split_cif(as_text(content)))
     elif kind == "vasp":
         from eform.crystal.files.poscar import parse_poscar
 
