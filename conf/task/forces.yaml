@@ -13,5 +13,5 @@ data:
   stress: null
   virial: null
   group: null
-  per_cell: true   # false if the energies are per atom
-  scale: total     # of the energies; an eform model's are converted to it. `own` converts nothing
+  per_cell: null   # false if the energies are per atom; null takes only a label like e_form so
+  scale: null      # an eform model's energies are converted to it; null is total if per_cell, else own (no change)

@@ -7,11 +7,15 @@ import pytest
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.calculators.singlepoint import SinglePointCalculator
+from support import FIXTURES
 
 import eform
 from eform.cli.main import run
 from eform.crystal.record import as_crystal
+from eform.evaluation.forces import FORMAT
 from eform.inference.scales import convert
+from eform.storage import read_record
+from eform.training.folder import flatten
 
 EMT_POTENTIAL = [
     "potential=custom",
@@ -75,6 +79,21 @@ def test_a_models_energies_are_put_on_the_files_scale(tmp_path):
     scores = evaluate(tmp_path, [atoms], "model=matbench")["all"]
     assert total < -3 and scores["energy"]["mae"] == pytest.approx(0.01, abs=1e-5)
     assert scores["shifted_energy"] is None and scores["forces"] is None
+
+
+def test_a_formation_energy_is_per_atom_as_in_training(tmp_path):
+    atoms = bulk("NaCl", "rocksalt", 5.69)
+    atoms.info["e_form"] = eform.load("matbench").predict([atoms])[0] + 0.01
+    scores = evaluate(tmp_path, [atoms], "model=matbench", "data.label=e_form")["all"]
+    assert scores["energy"]["mae"] == pytest.approx(0.01, abs=1e-5)
+
+
+def test_the_stored_metrics_of_format_1_keep_their_keys_and_meanings(tmp_path):
+    folder = FIXTURES / "format_1" / "forces"
+    stored = flatten(read_record(folder / "metrics.json", FORMAT))
+    again = flatten(evaluate(tmp_path, ase.io.read(folder / "frames.extxyz", ":"), *EMT_POTENTIAL))
+    assert [one["id"] for one in stored.pop("failures")] == [one["id"] for one in again["failures"]]
+    assert {key: again[key] for key in stored} == pytest.approx(stored, abs=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,8 @@ class FrameSource:
     stress: str | None
     virial: str | None
     group: str | None
-    per_cell: bool
-    scale: Literal["total", "mp2019", "mp2020", "own"]
+    per_cell: bool | None
+    scale: Literal["total", "mp2019", "mp2020", "own"] | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ def score_forces(config: DictConfig) -> None:
     from tqdm import tqdm
 
     from eform.data.frames import FrameKeys, read_frames
+    from eform.data.settings import DataSettings
     from eform.evaluation.forces import FORMAT, compare, summarise
     from eform.reports.forces import write_report
 
@@ -63,15 +64,18 @@ def score_forces(config: DictConfig) -> None:
     require(not holds_run, f"{out_dir} holds a training run and its scores: choose another out_dir")
     check_can_write(out_dir / "metrics.json")
     keys = FrameKeys(data.label, data.forces, data.stress, data.virial, data.group)
+    as_trained = DataSettings("file", str(path), data.label, per_cell=data.per_cell, frames=True)
+    per_cell = as_trained.divides(holds_frames=True)
+    scale = data.scale or ("total" if per_cell else "own")
     try:
-        rows = list(read_frames(path, keys, data.per_cell))
+        rows = list(read_frames(path, keys, per_cell))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
     potential = open_potential(settings.potential, settings.model)
     calculator = potential.make()
     progress = tqdm(rows, unit="frame", disable=None)
-    comparisons = compare(progress, calculator, _rescaler(calculator, data.scale))
+    comparisons = compare(progress, calculator, _rescaler(calculator, scale))
     summary = {"format": FORMAT, "potential": potential.record, "data": path.resolve().name}
     summary |= summarise(comparisons)
     write_json(out_dir / "metrics.json", summary)
