@@ -115,6 +115,8 @@ def test_a_students_relaxations_are_labelled_by_the_teacher(folder, tmp_path):
         ("mix.student=0.1", "needs student="),
         ("+mix.molten=1", "mix has the kinds"),
         ("exclude=absent.xyz", "absent.xyz"),
+        (f"exclude={ROOT / 'pyproject.toml'}", "pyproject.toml: "),
+        ("data.unit=GPa", "need energies"),
         ("max_atoms=0", "no training row has at most"),
         ("potential.calculator._target_=absent.Teacher", "could not be loaded.*absent"),
     ],

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
 from eform.cli.potentials import EFORM, open_potential
+from eform.errors import InputError
 
 
 def main(arguments: list[str]) -> int:
@@ -55,7 +56,9 @@ def label(config: DictConfig) -> None:
 
 
 def _atomic_numbers(paths: list[Path]) -> Iterator[np.ndarray]:
-    import ase.io
+    from eform.crystal.files.reader import read_paths
 
-    for path in paths:
-        yield from (atoms.numbers for atoms in ase.io.iread(path.expanduser()))
+    for entry in read_paths(map(Path.expanduser, paths)):
+        if entry.atoms is None:
+            raise InputError(f"{entry.source}: {entry.error}")
+        yield entry.atoms.numbers

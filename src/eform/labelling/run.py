@@ -78,6 +78,7 @@ def label(
     Several processes can share a folder: each takes the next shard that is free.
     """
     require(bool(student) or not settings.mix.get("student"), "mix.student needs student=<model>")
+    require(data.target.is_energy, f"a teacher's frames need energies, not {data.target}")
     require(timeout > 0, "timeout must be positive")
     table = data.table
     split = split_rows(table.test_fold, settings.fold, settings.validation_rows, table.groups)

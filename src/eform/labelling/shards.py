@@ -116,7 +116,8 @@ def _rows(
     _, rows, frames, crystals = zip(*chosen, strict=True)
     counts = np.array([np.bincount(crystal.numbers, minlength=ELEMENTS) for crystal in crystals])
     kept = np.array([np.count_nonzero(frame.recipe.elements == KEPT) for frame in frames])
-    offsets = anchors.offsets(np.searchsorted(anchor_rows, rows), counts, kept / counts.sum(axis=1))
+    places = np.searchsorted(anchor_rows, np.array(rows))
+    offsets = anchors.offsets(places, counts, kept / counts.sum(axis=1))
     for (index, row, frame, crystal), offset in zip(chosen, offsets.tolist(), strict=True):
         name, label = f"{prefix}-{index}-{frame.recipe.kind}", frame.energy + offset
         yield Row(name, crystal, label, -1, frame.forces, frame.stress[VOIGT], str(table.ids[row]))
