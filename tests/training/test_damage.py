@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from support import FIXTURES, toy_settings
 
 from eform import InputError, storage
 from eform.cli.main import run
-from eform.evaluation.matbench.scores import read_folds
+from eform.evaluation.matbench.scores import read_folds, summarise
 from eform.evaluation.ordering.runner import read_potential
 from eform.model import named
 from eform.training import monitor
@@ -106,16 +107,32 @@ def test_a_new_fold_starts_from_the_shipped_model_of_the_old_folds(monkeypatch, 
     assert start("old", 1) == first != start("new", 1)
 
 
-def test_folds_that_one_name_gave_different_weights_are_not_averaged_silently(capsys):
+@pytest.mark.parametrize(
+    ("starts", "is_mixed"),
+    [
+        (("shipped", "shipped"), True),
+        (("matbench", "universal"), True),
+        (("null", "runs/a/fold_1"), True),
+        (("runs/a/fold_0", "runs/a/fold_1"), False),
+    ],
+)
+def test_folds_from_different_weights_are_not_averaged_silently(capsys, starts, is_mixed):
     shutil.copytree("run/fold_0", "run/fold_1")
-    for fold in (0, 1):
+    for fold, start in enumerate(starts):
         folder = RunFolder(Path(f"run/fold_{fold}"))
         folder.metrics.write_text(json.dumps(folder.read_metrics() | {"fold": fold}))
-        config = folder.config.read_text().replace("init_from: null", "init_from: shipped")
+        config = folder.config.read_text().replace("init_from: null", f"init_from: {start}")
         folder.config.write_text(config.replace("sha256: null", f"sha256: hash{fold}"))
     assert run("evaluate", ["run_dir=run"]) == 0
-    assert "started from different weights" in capsys.readouterr().err
-    assert "different settings: init_from_sha256" in Path("run/report.html").read_text()
+    assert ("started from different weights" in capsys.readouterr().err) == is_mixed
+    page = Path("run/report.html").read_text()
+    assert ("different settings: init_from_sha256" in page) == is_mixed
+
+
+def test_keys_that_an_older_fold_lacks_are_no_difference():
+    (old,) = read_folds(Path("run"))
+    new = replace(old, config=old.config | {"members": 1, "seed": 7})
+    assert summarise([new, old])["settings_that_differ"] == ["seed"]
 
 
 def test_a_damaged_line_of_ordering_results_is_named():

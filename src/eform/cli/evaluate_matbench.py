@@ -45,8 +45,8 @@ def score_folds(config: DictConfig) -> None:
     _print_scores(folds, summary, members)
     if mixed_starts(folds):
         print(
-            "warning: these folds name the same init_from, but started from different weights "
-            "(see init_from_sha256 in each config.yaml): train them again in a new run_dir",
+            "warning: these folds started from different weights (see init_from_sha256 in each "
+            "config.yaml): train them again in a new run_dir",
             file=sys.stderr,
         )
     print(f"Report: {run_dir / 'report.html'}")

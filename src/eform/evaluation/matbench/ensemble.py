@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,5 +36,5 @@ def _average(members: list[Fold]) -> Fold:
         rows["std"] = np.sqrt(own + predictions.var(axis=0, ddof=1))
     seen = max(member.metrics["test"]["seen_by_init"] for member in members)
     shared = {key: first.metrics[key] for key in ("data", "target", "task") if key in first.metrics}
-    metrics = {**shared, "test": {"seen_by_init": seen}}
+    metrics: dict[str, Any] = {**shared, "test": {"seen_by_init": seen}}
     return replace(first, rows=rows, metrics=metrics, members=tuple(members))

@@ -12,13 +12,14 @@ from eform.data.folds import FOLDS
 from eform.data.matbench import DEFAULT_TASK, Task, find_task
 from eform.errors import InputError
 from eform.evaluation.matbench.fold_files import read_history, read_test_rows
+from eform.model.named import is_name
 from eform.model.target import FORMATION_ENERGY, Target
-from eform.training.folder import RunFolder, differences
+from eform.training.folder import RunFolder, differences, flatten
 
 MAPE_FLOOR = 1e-5  # Matbench skips labels this near to zero
 INTERVAL_STDS = NormalDist().inv_cdf(0.975)  # half of Matbench's 95% interval
 # Test MAE on the official folds in eV/atom, from the models' Matbench submissions.
-PUBLISHED = {
+PUBLISHED: dict[str, tuple[float, ...]] = {
     "coGN": (0.0174, 0.0167, 0.0168, 0.0173, 0.0169),
     "iComFormer": (0.01649, 0.01612, 0.01631, 0.01709, 0.01672),
 }
@@ -131,23 +132,27 @@ def published_means(folds: list[Fold]) -> dict[str, float]:
 
 
 def mixed_starts(folds: list[Fold]) -> bool:
-    """Whether one `init_from`, such as a name, gave other weights to some folds than to others."""
-    weights: dict[tuple[int, str], set[str]] = {}
-    for fold in folds:
-        for member, model in enumerate(fold.models):
-            starts = weights.setdefault((member, model.config["init_from"]), set())
-            starts.add(model.config["init_from_sha256"])
-    return any(len(starts) > 1 for starts in weights.values())
+    """Whether the folds began with different weights, other than each with a file of its own."""
+    for models in zip(*(fold.models for fold in folds), strict=True):
+        sources = [model.config["init_from"] for model in models]
+        own_files = len(set(sources)) == len(sources) and all(
+            source and not is_name(source) for source in sources
+        )
+        if not own_files and len({model.config["init_from_sha256"] for model in models}) > 1:
+            return True
+    return False
 
 
 def summarise(folds: list[Fold]) -> dict[str, Any]:
     """Each fold's scores, with their mean and their standard deviation (ddof 0)."""
     table = pd.DataFrame([fold.scores for fold in folds])
     changed = {
-        change.split()[0]
+        key
         for fold in folds
         for first, model in zip(folds[0].models, fold.models, strict=True)
         for change in differences(first.config, model.config)
+        # A fold of an earlier release lacks the keys that were added since.
+        if (key := change.split()[0]) in flatten(model.config)
     }
     member_maes = np.mean([[one.scores["mae"] for one in fold.members] for fold in folds], axis=0)
     target, task = folds[0].target, folds[0].task
