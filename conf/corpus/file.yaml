@@ -2,3 +2,4 @@
 source: file
 path: ???
 label: e_form  # the key or column that holds the energy, in eV/atom
+per_cell: null # true if it is a whole cell's, as ASE's `energy` is

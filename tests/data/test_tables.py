@@ -55,3 +55,25 @@ def test_the_label_picks_a_parquet_column(tmp_path):
     assert [next(read_parquet(path, label)).label for label in ("e_form", "gap")] == [-1, 2]
     with pytest.raises(InputError, match=r"no column bulk.*e_form, Gap"):
         next(read_parquet(path, "bulk"))
+
+
+@pytest.mark.parametrize(
+    ("name", "warns"), [("band_gap", True), ("total_energy", True), ("formation_energy", False)]
+)
+def test_another_property_is_not_taken_as_a_formation_energy_silently(
+    tmp_path, caplog, name, warns
+):
+    listed(tmp_path, f"id,{name}\n{ROWS}")
+    assert (f"{name} is taken as e_form" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(
+    ("given", "forces"),
+    [([1, 2, 3], [[1, 2, 3]]), ([[1, 2, 3]], [[1, 2, 3]]), (None, None), ("converged", None)],
+)
+def test_a_parquet_file_keeps_its_forces(tmp_path, given, forces):
+    row = {"lattice": [3, 0, 0, 0, 3, 0, 0, 0, 3], "numbers": [29], "frac_coords": [0, 0, 0]}
+    table = pa.Table.from_pylist([row | {"e_form": -1, "forces": given}])
+    pq.write_table(table, tmp_path / "a")
+    (read,) = read_parquet(tmp_path / "a")
+    assert (read.forces if forces is None else read.forces.tolist()) == forces

@@ -1,16 +1,19 @@
 """Where a corpus comes from: `matcalc`, the Materials Project, or the user."""
 
 import datetime
+import logging
 from dataclasses import dataclass
 from typing import Any
 
 from eform.crystal.record import crystal_from_dict
 from eform.data.corpus import Corpus, Polymorph, matcalc_corpus
 from eform.data.materials_project import database_version, query
+from eform.data.settings import CELL_ENERGY_NAMES
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError, require
 from eform.storage import cache_root, read_record, write_json
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 QUERY = {
     "nelements_min": "1",
@@ -39,6 +42,7 @@ class CorpusSettings:
     label: str = "e_form"
     date: str | None = None
     thermo_type: str | None = None
+    per_cell: bool | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -54,7 +58,16 @@ def open_corpus(settings: CorpusSettings) -> Corpus:
         return _materials_project(settings.date, settings.thermo_type)
     if settings.source != "file":
         raise InputError(f"corpus must be matcalc, mp or file, not {settings.source!r}")
-    data = open_data(DataSettings("file", settings.path, settings.label))
+    if settings.per_cell is None and CELL_ENERGY_NAMES.fullmatch(settings.label):
+        log.warning(
+            "%s is taken as eV/atom: corpus.per_cell=true divides a whole cell's energy by its "
+            "atoms, and corpus.per_cell=false says that it is per atom",
+            settings.label,
+        )
+    per_cell = bool(settings.per_cell)
+    data = open_data(
+        DataSettings("file", settings.path, settings.label, scale="own", per_cell=per_cell)
+    )
     table = data.table
     rows = enumerate(zip(table.ids.tolist(), table.labels.tolist(), strict=True))
     return Corpus(data.name, [Polymorph(name, table.crystal(i), e) for i, (name, e) in rows])

@@ -1,6 +1,7 @@
 """`id_prop.csv`, as users of CGCNN and ALIGNN keep it."""
 
 import csv
+import logging
 import math
 import unicodedata
 from collections import defaultdict
@@ -11,8 +12,10 @@ from typing import NamedTuple
 
 from eform.crystal.files.content import as_text, read_bytes
 from eform.crystal.files.formats import SUFFIXES, format_of
+from eform.data.settings import CELL_ENERGY_NAMES, PROPERTY_NAMES
 from eform.errors import InputError
 
+log = logging.getLogger(__name__)
 SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 ID_COLUMNS = ("id", "file", "filename", "name", "material_id", "cif_id", "jid", "mbid")
 COMMENT_MARKS = ("#", "%", "!", "//")
@@ -158,6 +161,10 @@ def _named_columns(line: int, header: list[str], label: str) -> tuple[int, int, 
         raise InputError(
             f"row {line} names the columns {header}, so the target is ambiguous: set data.label"
         )
+    found = header[targets[0]]
+    is_total = CELL_ENERGY_NAMES.fullmatch(found) and "form" not in found.lower()
+    if label == "e_form" and (is_total or PROPERTY_NAMES.search(found)):
+        log.warning("The column %s is taken as e_form: if it is not, set data.label", found)
     return ids[0], targets[0], fold
 
 

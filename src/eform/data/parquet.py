@@ -13,7 +13,7 @@ from eform.data.table import Row
 from eform.errors import InputError
 
 REQUIRED = ("lattice", "numbers", "frac_coords")
-OPTIONAL = ("mbid", "id", "test_fold")
+OPTIONAL = ("mbid", "id", "test_fold", "forces")
 
 
 def read_parquet(path: Path, label: str = "e_form") -> Iterator[Row]:
@@ -49,4 +49,13 @@ def _row(index: int, record: dict[str, Any], target: str) -> Row:
             f"row {index + 1} ({row_id}) needs a number as {target}, 9 lattice values, "
             f"atomic numbers and 3 coordinates per atom: {error}"
         ) from error
-    return Row(row_id, Crystal(numbers, fractional @ cell, cell), label, record.get("test_fold"))
+    crystal = Crystal(numbers, fractional @ cell, cell)
+    return Row(row_id, crystal, label, record.get("test_fold"), _forces(record, len(numbers)))
+
+
+def _forces(record: dict[str, Any], atoms: int) -> np.ndarray | None:
+    """A column of that name without three numbers for each atom means something else."""
+    try:
+        return np.array(record.get("forces"), dtype=float).reshape(atoms, 3)
+    except (TypeError, ValueError):
+        return None
