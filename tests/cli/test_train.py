@@ -3,6 +3,7 @@ import logging
 import os
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -34,8 +35,11 @@ def kill_when(path, *arguments):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_an_example(command):
-    assert f"  eform {command} " in succeed(command, "--help").split("Example")[1]
+def test_help_has_an_example(command, capsys):
+    with pytest.raises(SystemExit) as ended:
+        sys.exit(run(command, ["--help"]))
+    assert not ended.value.code
+    assert f" eform {command} " in capsys.readouterr().out.split("Example")[1]
 
 
 @pytest.mark.parametrize(
@@ -49,10 +53,12 @@ def test_help_has_an_example(command):
         ("init_from=absent", "no model at absent"),
     ],
 )
-def test_a_mistake_gets_one_line(train, override, cause):
-    done = run_eform(*train, override)
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 1
+def test_a_mistake_gets_one_line(train, override, cause, capsys):
+    with pytest.raises(SystemExit) as ended:
+        sys.exit(run("train", [*train[1:], override]))
+    # Python prints an exit code that is text, and ends with status 1.
+    code = ended.value.code
+    (line,) = (capsys.readouterr().err + ("" if code == 1 else code)).splitlines()
     assert cause in line
 
 

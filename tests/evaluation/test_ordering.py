@@ -81,7 +81,7 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
 
 
 def test_a_row_of_a_group_is_reported_before_the_others_end():
-    calculator = Calculator()
+    calculator = Calculator("matbench")
     calculator.predictor.evaluate = passes = Mock(wraps=calculator.predictor.evaluate)
     jobs = {5: (bulk("Cu", a=3.9), "hydro"), 8: (bulk("Ar"), "hydro")}
     outcomes = evaluate(jobs, calculator, RelaxSettings())
