@@ -16,12 +16,15 @@ from eform.cli.evaluate import rank_polymorphs, score_folds
 from eform.cli.hydra_app import CONF
 from eform.cli.main import run
 from eform.data.parquet import read_parquet
+from eform.data.sources import DataSettings
 from eform.evaluation.matbench.scores import read_folds
 from eform.model.file import EARLIER_SHIPPED
 from eform.reports.matbench import write_report
 from eform.training.folder import RunFolder
 from eform.training.run import train_fold
 
+FORMAT_2 = FIXTURES / "format_2"
+PEAKS = FORMAT_2 / "peaks.parquet"
 COPPER = [
     "task=ordering",
     "corpus=file",
@@ -127,3 +130,22 @@ def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with():
 def test_a_stopped_run_refuses_a_setting_that_it_never_had():
     with pytest.raises(eform.InputError, match="members was 1, now 3"):
         train_fold(toy_settings("stopped", "toy.parquet", members=3))
+
+
+def test_a_calibrated_ensemble_of_a_property_gives_its_stored_predictions():
+    run_dir = FORMAT_2 / "run"
+    crystals = [row.crystal for row in read_parquet(PEAKS) if row.test_fold == 0]
+    stored, predictor = pd.read_csv(run_dir / "fold_0/predictions.csv"), eform.load(run_dir)
+    assert (str(predictor.target), len(predictor.model.networks)) == ("e_form (J)", 2)
+    assert predictor.predict(crystals) == pytest.approx(stored.prediction, abs=1e-5)
+    assert [one.std for one in predictor.results(crystals)] == pytest.approx(stored["std"], 1e-3)
+
+
+def test_a_stopped_ensemble_with_priors_resumes():
+    shutil.copytree(stopped := FORMAT_2 / "stopped", "ensemble")
+    settings = toy_settings("ensemble", str(PEAKS), members=2, priors=True)
+    data = DataSettings("file", str(PEAKS), unit="J")
+    train_fold(replace(settings, data=data, springs=replace(settings.springs, enabled=False)))
+    before, after = (read_csv(f"{run}/fold_0/history.csv") for run in (stopped, "ensemble"))
+    assert after[: len(before)] == before
+    assert predictions("ensemble") == pytest.approx(predictions(FORMAT_2 / "run"), abs=1e-3)
