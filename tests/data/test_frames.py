@@ -138,6 +138,14 @@ def test_each_trajectory_of_a_folder_is_a_group(tmp_path):
     assert table.groups[0] == table.groups[1] != table.groups[2] == table.groups[3]
 
 
+def test_frames_may_share_an_id_and_leave_only_the_virial_out(tmp_path):
+    frames = [frame({"id": "mp-149"}, **WHOLE)] * 2
+    table = frames_of(tmp_path / "a.extxyz", frames, virial="none").table
+    assert table.ids.tolist() == ["mp-149", "mp-149#2"]
+    np.testing.assert_allclose(table.stress[1], STRESS)
+    assert frames_of(tmp_path / "a.extxyz", stress="none").table.stress is None
+
+
 def test_a_group_in_two_test_folds_is_refused(tmp_path):
     frames = [frame({"parent": "p", "test_fold": fold}, **WHOLE) for fold in (0, 1)]
     with pytest.raises(InputError, match="frames of p have several values of test_fold"):

@@ -149,6 +149,17 @@ def test_elements_that_the_data_lacks_move_to_total_energies_too(tmp_path, frame
     assert eform.load(tmp_path).predict(bulk("Si")) == pytest.approx(-5.42, abs=0.1)
 
 
+def test_a_rare_element_gets_its_own_total_energy(tmp_path):
+    frames = [bulk("Cu", cubic=True).repeat(2) for _ in range(6)]
+    frames[0].symbols[0] = "Ni"
+    for atoms in frames:
+        atoms.info["REF_energy"] = -100.0 * atoms.numbers.sum()
+        atoms.arrays["REF_forces"] = np.zeros((len(atoms), 3))
+    ase.io.write(path := tmp_path / "a.extxyz", frames)
+    train_fold(force_settings(tmp_path, path, 1, fold="all"))
+    assert load_model(tmp_path).network.offsets[28].item() == pytest.approx(-2800, abs=0.5)
+
+
 def test_scoring_never_uses_tf32(tmp_path, frames, monkeypatch):
     seen, evaluate = set(), Member.evaluate
 
@@ -203,7 +214,7 @@ def taught(tmp_path_factory):
     return settings
 
 
-def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path):
+def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path, caplog):
     last = read_csv(f"{taught.run_dir}/fold_0/history.csv")[-1]
     assert float(last["val_mae"]) > 0 and float(last["val_teacher_force_mae"]) > 0
     assert "spring_force_mae" not in last
@@ -212,6 +223,7 @@ def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path):
         metrics = train_fold(toy_settings(tmp_path / name, taught.data.path, 1, init_from=base))
         assert [teacher["name"] for teacher in metrics["training"]["teachers"]] == ["EMT"]
         base = str(tmp_path / name)
+    assert caplog.text.count("will lose the forces") == 1
 
 
 def test_shards_of_another_folds_rows_are_refused(taught, tmp_path):

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
-        "eform models", description="Say what each model learnt from, and what it is for."
+        "eform models",
+        description="Say what each model learnt from, and what it is for.",
+        epilog="Example: eform models runs/mine",
     )
     parser.add_argument(
         "models", nargs="*", help="names, model files or run folders (default: every name)"

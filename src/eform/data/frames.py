@@ -46,6 +46,7 @@ def read_frames(path: Path, keys: FrameKeys | None = None, per_cell: bool = True
     Labels are in eV/atom: with `per_cell`, the file's energies are divided by the atoms.
     """
     keys, seen = keys or FrameKeys(), dict[str, None]()
+    ids: set[str] = set()
     files = frame_files(path) if path.is_dir() else [path]
     if not files:
         raise InputError("the folder holds no file that can have energies or forces")
@@ -63,6 +64,9 @@ def read_frames(path: Path, keys: FrameKeys | None = None, per_cell: bool = True
             raise InputError(f"{place}: {error}") from error
         if row.group is None and keys.group is None:
             row = row._replace(group=_calculation(path, entry.source, entry.atoms))
+        if row.id in ids:  # ASE hands a structure's id on to every step
+            row = row._replace(id=f"{row.id}#{number}")
+        ids.add(row.id)
         yield row
     for kind, key in vars(keys).items():
         if key not in (None, NO_KEY) and find_value(seen, (key,), False) is False:
@@ -168,7 +172,10 @@ def _numbers(value: Any, what: str, *counts: int) -> np.ndarray | None:
 def _stress(values: dict[str, Any], keys: FrameKeys, volume: float) -> np.ndarray | None:
     """[3, 3] in eV/Å³, from six or nine numbers of a stress, or of a virial in eV."""
     named = {key: key == keys.virial for key in (keys.stress, keys.virial) if key}
-    for key, is_virial in (named or {k: "virial" in k for k in USUAL_KEYS["stress"]}).items():
+    usual = {key: "virial" in key for key in USUAL_KEYS["stress"]}
+    if keys.virial == NO_KEY and not keys.stress:
+        named = {key: False for key, is_virial in usual.items() if not is_virial}
+    for key, is_virial in (named or usual).items():
         if (numbers := _numbers(find_value(values, (key,)), key, 6, 9)) is not None:
             full = voigt_6_to_full_3x3_stress(numbers) if len(numbers) == 6 else numbers
             full = full.reshape(3, 3) / (-volume if is_virial else 1)

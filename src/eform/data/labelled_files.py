@@ -35,8 +35,15 @@ def holds_frames(path: Path, settings: DataSettings) -> bool:
     return path.suffix.lower() != ".csv"
 
 
-def open_labelled(path: Path, settings: DataSettings) -> tuple[str, Callable[[], Iterator[Row]]]:
-    """A hash of the data set's content, and a function that reads its rows, labelled as given."""
+def open_labelled(
+    path: Path, settings: DataSettings | str
+) -> tuple[str, Callable[[], Iterator[Row]]]:
+    """A hash of the data set's content, and a function that reads its rows, labelled as given.
+
+    A string stands for the settings with that label.
+    """
+    if isinstance(settings, str):
+        settings = DataSettings("file", str(path), settings)
     label, keys = settings.label, frame_keys(settings)
     if not holds_frames(path, settings):
         listed = read_id_prop(path, label or "e_form")

@@ -92,7 +92,11 @@ def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet
         return _per_atom(found) if per_cell else found
 
     key = digest if settings.is_default_task and not per_cell else [digest, task.name, per_cell]
+    if settings.frames:
+        target.require_energy("data.frames=true")
+        key = [key, "frames"]  # a table that an earlier release cached has no forces
     data = _cached(name, digest, key, rows, target)
+    data = replace(data, learns_slopes=settings.frames and data.table.has_slopes)
     return replace(data, task=task.name) if is_mp2019 or not settings.is_default_task else data
 
 

@@ -70,3 +70,14 @@ def with_data(settings: RunSettings, data: DataSet, split: Split) -> RunSettings
     if not np.isfinite(table.labels[split.train]).any():
         log.warning("No training frame of %s has an energy: data.label names it", data.name)
     return replace(settings, springs=springs)
+
+
+def warn_of_lost_forces(settings: RunSettings, data: DataSet, base: Model) -> None:
+    """`settings` are settled. Guessed springs, or energies alone, undo forces that were learnt."""
+    keeps = data.learns_slopes or settings.teacher.folders or settings.replay.enabled
+    if base.provenance.get("forces") and data.target.is_energy and not keeps:
+        log.warning(
+            "%s will lose the forces that it has learnt: springs.enabled=false "
+            "replay.enabled=true keeps them",
+            settings.init_from,
+        )

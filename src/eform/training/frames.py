@@ -48,7 +48,8 @@ class FrameBatches:
         # A frame that is larger than a batch goes alone, so only padding has to allow for it.
         self.atoms, self.slots = batch_atoms, max(batch_atoms // 2, 1)
         self.padded_atoms = max(batch_atoms, int(frames.graphs.nodes[frames.train].max()))
-        self._rewind()
+        self._first, self._epoch = 0, -1
+        self._batches: list[np.ndarray] = []
 
     def arrays(self, number: int, padded: bool) -> dict[str, np.ndarray]:
         shape = (self.padded_atoms, self.slots) if padded else None
@@ -56,13 +57,9 @@ class FrameBatches:
 
     def rows(self, number: int) -> np.ndarray:
         if number < self._first:
-            self._rewind()
+            self._first, self._epoch, self._batches = 0, -1, []
         while number >= self._first + len(self._batches):
             self._first, self._epoch = self._first + len(self._batches), self._epoch + 1
             order = np.random.default_rng([*self.seed, self._epoch]).permutation(self.frames.train)
             self._batches = pack(order.tolist(), self.frames.graphs.nodes, self.atoms, self.slots)
         return self._batches[number - self._first]
-
-    def _rewind(self) -> None:
-        self._first, self._epoch = 0, -1
-        self._batches: list[np.ndarray] = []

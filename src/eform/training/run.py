@@ -20,7 +20,7 @@ from eform.model.named import file_hash
 from eform.storage import write_json
 from eform.training import hardware
 from eform.training.batches import FoldData
-from eform.training.choices import choose_split, with_base, with_data
+from eform.training.choices import choose_split, warn_of_lost_forces, with_base, with_data
 from eform.training.folder import FORMAT, RunFolder
 from eform.training.frames import Frames
 from eform.training.module import FormationEnergy
@@ -101,6 +101,8 @@ def _settle(settings: RunSettings) -> tuple[Run, dict[str, Any]]:
     data = open_data(data_as_begun(settings.data, folder))
     split = choose_split(settings, data)
     settings = with_data(settings, data, split)
+    if base:
+        warn_of_lost_forces(settings, data, base)
     teacher_digest = shards_digest(settings.teacher.folders)
     config = asdict(settings) | {"teacher_sha256": teacher_digest, "data_sha256": data.digest}
     config["init_from_sha256"] = base_digest

@@ -57,7 +57,7 @@ def starting_model(
             unseen = np.setdiff1d(np.arange(len(network.offsets)), known + new)
             network.element_embedding.data[unseen] = 0
         elif base is None or not keeps_head:
-            _shift_offsets(network, table, rows, table.labels[rows])
+            _shift_offsets(network, data, rows, table.labels[rows])
         elif (
             new
             or base.target.scale != target.scale
@@ -67,7 +67,7 @@ def starting_model(
             _change_references(network, base.target.scale, target.scale)
             probe = Probe(Model(network, settings.graph, known), settings)
             residual = table.labels[sample] - probe.values(target, table, graphs, sample)
-            _shift_offsets(network, table, sample, residual)
+            _shift_offsets(network, data, sample, residual)
 
     # Validation rows count as seen: they steer the choice of a model.
     used = np.concatenate([rows, split.validation])
@@ -166,11 +166,13 @@ def _change_references(network: Network, old: str | None, new: str | None) -> No
         network.offsets.data += sign * torch.tensor(np.nan_to_num(elemental_energies())).float()
 
 
-def _shift_offsets(
-    network: Network, table: CrystalTable, rows: np.ndarray, residual: np.ndarray
-) -> None:
+def _shift_offsets(network: Network, data: DataSet, rows: np.ndarray, residual: np.ndarray) -> None:
     labelled = np.isfinite(residual)
-    counts, residual = table.compositions(rows[labelled]), residual[labelled]
+    counts, residual = data.table.compositions(rows[labelled]), residual[labelled]
     fractions = counts / counts.sum(axis=1, keepdims=True)
-    normal = fractions.T @ fractions + OFFSET_RIDGE * np.eye(counts.shape[1])
+    ridge = OFFSET_RIDGE
+    if data.target.scale == "total" and len(residual):
+        # An element's total energy may be thousands of eV, even if the element is rare.
+        ridge /= max(1.0, np.mean(residual**2))
+    normal = fractions.T @ fractions + ridge * np.eye(counts.shape[1])
     network.offsets.data += torch.tensor(np.linalg.solve(normal, fractions.T @ residual)).float()
