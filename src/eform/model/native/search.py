@@ -29,7 +29,7 @@ def native_graph_arrays(crystals: Sequence[Crystal], settings: GraphSettings) ->
         *(address(refused), address(radius), byref(count), byref(first)),
     )
     if refused.any():
-        raise explain_refusal(crystals[refused.argmax()], settings)
+        raise explain_refusal(crystals[int(refused.argmax())], settings)
     pairs = np.frombuffer(ctypes.string_at(first, count.value * PAIR.itemsize), PAIR)
     columns = (pairs[name].copy() for name in ("receiver", "sender", "vector", "slope", "is_edge"))
     numbers = np.concatenate([crystal.numbers for crystal in crystals])
