@@ -20,7 +20,7 @@ from eform.inference.hull import Hull
 from eform.inference.model_source import ModelSource
 from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
 from eform.inference.screening import place
-from eform.inference.shards import Resources, assess_all
+from eform.inference.screens.shards import Resources, assess_all
 
 THRESHOLDS = (0.0, 0.05)  # eV/atom; a row at or below one counts as stable
 

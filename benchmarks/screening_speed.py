@@ -25,7 +25,7 @@ from common import data_parser, fold_zero
 from pymatgen.core import Element
 
 from eform.data.table import CrystalTable
-from eform.inference.freedom import starting_point
+from eform.inference.optimizers.freedom import starting_point
 from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
 from eform.parallel import core_count, ordered_map
 

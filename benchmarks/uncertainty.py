@@ -14,10 +14,10 @@ from safetensors.numpy import save
 import eform
 from eform.crystal.record import as_crystal
 from eform.data.sources import DataSet
+from eform.inference.confidence.recalibration import recalibrated
+from eform.inference.confidence.uncertainty import interval
 from eform.inference.predictor import Predictor
-from eform.inference.recalibration import recalibrated
 from eform.inference.scales import convert
-from eform.inference.uncertainty import interval
 from eform.model.file import FORMAT, SHIPPED, load_model
 from eform.model.named import SUPPLEMENTS
 from eform.storage import write_json

@@ -135,9 +135,9 @@ def screen(
     pymatgen entries. `probability` is that of a hull distance of at most `within` eV/atom. With an
     `output` folder, the screen writes its files there, and goes on after a kill.
     """
-    from eform.inference.ranking import COLUMNS
-    from eform.inference.screen_run import ScreenSettings, run_screen
-    from eform.inference.shards import Resources
+    from eform.inference.screens.ranking import COLUMNS
+    from eform.inference.screens.run import ScreenSettings, run_screen
+    from eform.inference.screens.shards import Resources
     from eform.reports.screen_folder import screen_into
 
     if not relax:

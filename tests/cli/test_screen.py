@@ -13,8 +13,8 @@ from ase.constraints import FixAtoms
 from support import FIXTURES, ROOT, read_csv, salt, toy_rows, write_parquet
 
 from eform.crystal.files.reader import read_file, read_one
-from eform.inference import shards, slurm
-from eform.inference.uncertainty import probability_within
+from eform.inference.confidence.uncertainty import probability_within
+from eform.inference.screens import shards, slurm
 
 REFERENCE = ROOT / "examples/reference.extxyz"
 RELEASED = [
@@ -25,7 +25,7 @@ SCREEN = ["screen", "in.extxyz", "--relax", "--reference", str(REFERENCE), "--mo
 KILLED = """
 import os, signal, sys
 from eform.cli.main import main
-from eform.inference import shards
+from eform.inference.screens import shards
 
 def assess(*arguments, real=shards.assess, calls=iter(range(99))):
     if next(calls) == 2:

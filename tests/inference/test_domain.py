@@ -12,7 +12,7 @@ from eform.crystal.record import as_crystal
 from eform.data.folds import split_rows
 from eform.data.table import CrystalTable, Row
 from eform.inference import domain
-from eform.inference.calibration import calibrate
+from eform.inference.confidence.calibration import calibrate
 from eform.model.file import save_model
 
 GRAPHITE = crystal(

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import random_crystal
 
 from eform.crystal.record import as_crystal
-from eform.inference.matching import Shape
+from eform.inference.screens.matching import Shape
 
 
 def matches(atoms, others):

@@ -23,7 +23,7 @@ from eform import InputError
 from eform.crystal.record import as_crystal
 from eform.data import sources
 from eform.inference.hull import Hull
-from eform.inference.references import open_reference
+from eform.inference.references.sources import open_reference
 from eform.inference.scales import convert
 from eform.model.named import file_hash
 

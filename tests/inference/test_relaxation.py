@@ -12,9 +12,9 @@ from support import random_crystal
 
 import eform
 from eform.crystal.record import as_crystal
-from eform.inference import stiffness
 from eform.inference.batch_relaxation import relax_all, relax_many
-from eform.inference.freedom import Freedom, starting_point
+from eform.inference.optimizers import stiffness
+from eform.inference.optimizers.freedom import Freedom, starting_point
 from eform.inference.relaxed import RelaxOptions
 
 OPTIMIZERS = ["PRECON", "BFGS"]

@@ -15,11 +15,11 @@ from eform.cli.main import run
 from eform.crystal.record import as_crystal
 from eform.data.folds import Split, split_rows
 from eform.data.table import CrystalTable, Row
-from eform.inference import recalibration
-from eform.inference.calibration import calibrate
-from eform.inference.error_model import describe, fit_error_model
-from eform.inference.seen import structure_key
-from eform.inference.uncertainty import STUDENT_SCALE, interval, probability_within
+from eform.inference.confidence import recalibration
+from eform.inference.confidence.calibration import calibrate
+from eform.inference.confidence.error_model import describe, fit_error_model
+from eform.inference.confidence.seen import structure_key
+from eform.inference.confidence.uncertainty import STUDENT_SCALE, interval, probability_within
 from eform.model.file import SHIPPED, load_model, save_model
 from eform.model.named import file_hash
 
@@ -148,7 +148,7 @@ def test_the_command_calibrates_an_older_run_on_its_own_rows(tmp_path, monkeypat
     errors = capsys.readouterr().err.splitlines()
     assert all(cause in line for cause, line in zip(causes, errors, strict=True))
     for module in ("calibration", "recalibration"):
-        monkeypatch.setattr(f"eform.inference.{module}.MIN_ROWS", 4)
+        monkeypatch.setattr(f"eform.inference.confidence.{module}.MIN_ROWS", 4)
     surveyed = []
     monkeypatch.setattr(
         recalibration, "relaxing_std", lambda _, t, rows: surveyed.extend(t.ids[rows])

@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     require(not options.output.exists(), f"{options.output} exists: choose another --output")
 
     from eform.data.sources import DataSettings, open_data
-    from eform.inference.recalibration import recalibrated
+    from eform.inference.confidence.recalibration import recalibrated
     from eform.model.file import find_model, load_model, save_model
     from eform.training.folder import RunFolder
     from eform.training.stored import data_as_begun

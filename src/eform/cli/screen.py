@@ -47,8 +47,8 @@ def main(arguments: list[str]) -> int:
         check_unrelaxed(options.rattle, options.fix_cell, options.fix_symmetry)
     relax = shared.relax_options(options) if options.relax else None
 
-    from eform.inference.screen_run import ScreenSettings
-    from eform.inference.shards import Resources
+    from eform.inference.screens.run import ScreenSettings
+    from eform.inference.screens.shards import Resources
     from eform.reports.screen_folder import screen_into
 
     settings = ScreenSettings(

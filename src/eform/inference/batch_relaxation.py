@@ -11,8 +11,8 @@ from threadpoolctl import ThreadpoolController
 from eform.crystal.record import Crystal
 from eform.errors import InputError
 from eform.inference.calculator import warn_unless_taught_to_relax
-from eform.inference.descent import Descent
-from eform.inference.freedom import only_fixes_coordinates
+from eform.inference.optimizers.descent import Descent
+from eform.inference.optimizers.freedom import only_fixes_coordinates
 from eform.inference.predictor import Predictor
 from eform.inference.relaxed import PRECONDITIONED, Relaxed, RelaxOptions
 
@@ -49,7 +49,7 @@ def relax_many(
     volume_only: bool = False,
 ) -> Iterator[Outcome]:
     """Like `relax_all`, with the very steps of ASE's `BFGS` on a `FrechetCellFilter`."""
-    from eform.inference.plain_descent import PlainDescent
+    from eform.inference.optimizers.plain_descent import PlainDescent
 
     return _run(predictor, structures, lambda atoms: PlainDescent(atoms, fmax, steps, volume_only))
 

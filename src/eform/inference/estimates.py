@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eform.crystal.files.reader import Entry
 from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError, one_line
+from eform.inference.confidence.uncertainty import interval
 from eform.inference.domain import NOT_PERIODIC
 from eform.inference.model_source import ModelSource
-from eform.inference.uncertainty import interval
 from eform.parallel import chunks, ordered_map
 
 if TYPE_CHECKING:

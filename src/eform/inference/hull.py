@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 
 from eform.crystal.record import Crystal
 from eform.data.table import CrystalTable
-from eform.inference.reference import ELEMENTS, Reference, System
+from eform.inference.references.record import ELEMENTS, Reference, System
 from eform.inference.scales import elemental_energies
 
 __all__ = ["Hull", "Stability", "System"]

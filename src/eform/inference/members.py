@@ -10,7 +10,7 @@ import numpy as np
 
 from eform.crystal.record import Crystal
 from eform.errors import InputError
-from eform.inference.error_model import ErrorModel
+from eform.inference.confidence.error_model import ErrorModel
 from eform.model.engine import Engine
 from eform.model.ensemble import parts_of
 from eform.model.file import Model

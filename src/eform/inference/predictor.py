@@ -16,10 +16,10 @@ from eform.crystal.record import Crystal, as_crystal
 from eform.crystal.symmetry import MAX_SYMMETRY_ATOMS
 from eform.errors import InputError, one_line
 from eform.inference import domain
+from eform.inference.confidence.seen import is_among, structure_key
+from eform.inference.confidence.uncertainty import RELAXING_STD
 from eform.inference.graph_steps import GraphSteps
 from eform.inference.members import Prediction, evaluate_together, members_of
-from eform.inference.seen import is_among, structure_key
-from eform.inference.uncertainty import RELAXING_STD
 from eform.model.ensemble import load_ensemble, mean_network, parts_of
 from eform.model.file import Model, ModelPath, load_model
 from eform.parallel import chunks

@@ -11,7 +11,7 @@ from eform.inference.calculator import warn_unless_taught_to_relax
 from eform.inference.estimates import Estimate
 from eform.inference.model_source import ModelSource
 from eform.inference.relaxed import Relaxed, RelaxOptions
-from eform.inference.shards import Resources, assess_all
+from eform.inference.screens.shards import Resources, assess_all
 
 End = tuple[Relaxed, Estimate] | str  # text is the cause of a refusal
 

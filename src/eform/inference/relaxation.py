@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from eform.crystal.record import as_crystal
 from eform.errors import InputError, one_line, require
-from eform.inference.freedom import SYMMETRY_TOLERANCE, starting_point
+from eform.inference.optimizers.freedom import SYMMETRY_TOLERANCE, starting_point
 from eform.inference.relaxed import RUNAWAY_VOLUME_FACTOR as RUNAWAY_VOLUME_FACTOR
 from eform.inference.relaxed import Relaxed, RelaxOptions, check_runaway, moved_to
 from eform.inference.relaxed import RunawayError as RunawayError

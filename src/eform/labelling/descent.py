@@ -30,8 +30,8 @@ def relax_by_student(recipe: Recipe, parent: Crystal, student: Any) -> Recipe:
     """Where the student takes a frame with no vacancy: its false minima get the true forces."""
     from scipy.linalg import polar
 
-    from eform.inference.descent import Descent
     from eform.inference.domain import OutOfDepthWarning
+    from eform.inference.optimizers.descent import Descent
     from eform.inference.relaxed import RelaxOptions
 
     options = RelaxOptions(fmax=0.02, steps=STUDENT_STEPS)

@@ -8,8 +8,8 @@ import numpy as np
 
 from eform.crystal.files.writer import without_results, write_structures
 from eform.inference.hull import Hull, System
-from eform.inference.ranking import COLUMNS, Ranked, Row, system_name, table_rows
-from eform.inference.screen_run import Screened
+from eform.inference.screens.ranking import COLUMNS, Ranked, Row, system_name, table_rows
+from eform.inference.screens.run import Screened
 from eform.reports.pages import as_image, write_page
 from eform.reports.phase_diagrams import Mark, draw
 from eform.storage import write_csv

@@ -7,8 +7,8 @@ from typing import Any
 
 from eform.errors import InputError
 from eform.inference.model_source import ModelSource
-from eform.inference.screen_run import Screened, ScreenSettings, run_screen
-from eform.inference.screen_store import ScreenStore
+from eform.inference.screens.run import Screened, ScreenSettings, run_screen
+from eform.inference.screens.store import ScreenStore
 from eform.reports.screen import FILES, STRUCTURES, write_screen
 from eform.storage import check_can_write
 

@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import Logger
 from eform.data.folds import Split
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet, open_data
-from eform.inference.calibration import calibrate
+from eform.inference.confidence.calibration import calibrate
 from eform.model.file import Model, load_model, save_model
 from eform.model.named import file_hash
 from eform.storage import write_json

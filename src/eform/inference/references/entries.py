@@ -11,7 +11,7 @@ from ase.data import chemical_symbols
 
 from eform.crystal.record import Crystal, crystal_from_dict
 from eform.errors import InputError, one_line, require
-from eform.inference.reference import Reference, System, reduced_counts, warn
+from eform.inference.references.record import Reference, System, reduced_counts, warn
 from eform.inference.scales import elemental_energies
 
 PLAIN, WITH_HUBBARD = ("GGA", "PBE"), ("GGA+U", "PBE+U")

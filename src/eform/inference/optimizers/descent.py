@@ -8,9 +8,9 @@ from ase import Atoms
 from ase.units import GPa
 
 from eform.crystal.record import Crystal
-from eform.inference.freedom import STRAINS, starting_point
+from eform.inference.optimizers.freedom import STRAINS, starting_point
+from eform.inference.optimizers.stiffness import compliance
 from eform.inference.relaxed import Relaxed, RelaxOptions, check_runaway, moved_to
-from eform.inference.stiffness import compliance
 
 MAX_SHIFT, MAX_STRAIN = 0.3, 0.08  # in one step; Å, and the norm of the strain
 MEMORY = 30

@@ -10,8 +10,8 @@ from ase.data import chemical_symbols
 
 from eform.data.materials_project import Document, database_version, query
 from eform.errors import InputError, require
-from eform.inference.reference import System, warn
-from eform.inference.reference_entries import Entry, entries_in
+from eform.inference.references.entries import Entry, entries_in
+from eform.inference.references.record import System, warn
 from eform.storage import cache_root, read_record, write_json
 
 FORMAT = 1

@@ -16,10 +16,10 @@ from eform.crystal.files.reader import format_of, read_file
 from eform.data.id_prop import read_id_prop
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError, one_line, printable, require
-from eform.inference import reference_entries as entries
-from eform.inference.reference import LOWEST_FORMATION_ENERGY, Reference, System, warn
-from eform.inference.reference_query import query_entries
-from eform.inference.reference_tables import Rows, meaning_of, read_table, split_table
+from eform.inference.references import entries
+from eform.inference.references.query import query_entries
+from eform.inference.references.record import LOWEST_FORMATION_ENERGY, Reference, System, warn
+from eform.inference.references.tables import Rows, meaning_of, read_table, split_table
 from eform.inference.scales import SCALES, UNSTATED, check_scale, elemental_energies
 
 __all__ = ["Reference", "open_reference"]

@@ -11,10 +11,10 @@ from ase import Atoms
 
 from eform.errors import InputError, require
 from eform.inference.assessment import Outcome, assess
-from eform.inference.freedom import content_key
 from eform.inference.model_source import ModelSource
+from eform.inference.optimizers.freedom import content_key
 from eform.inference.relaxed import SLURM_MINUTES, RelaxOptions
-from eform.inference.screen_store import ScreenStore
+from eform.inference.screens.store import ScreenStore
 from eform.parallel import MAX_WORKERS, chunks, core_count, ordered_map
 from eform.progress import progress, say
 
@@ -63,7 +63,7 @@ def assess_all(
     yield from done
     work = partial(run_shard, source, options, store)
     if resources.slurm and shards:
-        from eform.inference.slurm import run_array
+        from eform.inference.screens.slurm import run_array
 
         assert store is not None
         ended = run_array(work, shards, store, resources, gpu=source.device != "cpu")

@@ -13,7 +13,7 @@ from pymatgen.core import Composition
 
 from eform.crystal.record import Crystal, as_crystal
 from eform.errors import InputError, require
-from eform.inference.reference import Reference, reduced_counts, warn
+from eform.inference.references.record import Reference, reduced_counts, warn
 
 SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 # Columns' names, without their case, marks and unit, in order of preference.

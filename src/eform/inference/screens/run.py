@@ -15,18 +15,18 @@ from eform.crystal.checks import check_periodic
 from eform.crystal.files.reader import Entry
 from eform.crystal.record import as_crystal
 from eform.errors import InputError, one_line, require
-from eform.inference import slurm
 from eform.inference.calculator import warn_unless_taught_to_relax
 from eform.inference.hull import Hull, System
 from eform.inference.inputs import read_inputs
 from eform.inference.model_source import ModelSource
-from eform.inference.ranking import Ranked, Row, in_order, system_name, table_rows
-from eform.inference.references import open_reference
+from eform.inference.references.sources import open_reference
 from eform.inference.relaxed import WITHIN, RelaxOptions
 from eform.inference.scales import output_scale
-from eform.inference.screen_store import ScreenStore
 from eform.inference.screening import place
-from eform.inference.shards import Resources, assess_all
+from eform.inference.screens import slurm
+from eform.inference.screens.ranking import Ranked, Row, in_order, system_name, table_rows
+from eform.inference.screens.shards import Resources, assess_all
+from eform.inference.screens.store import ScreenStore
 
 
 @dataclass(frozen=True)

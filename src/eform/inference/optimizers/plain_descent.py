@@ -9,7 +9,7 @@ from scipy.linalg import cho_factor, cho_solve, expm
 
 from eform.crystal.record import Crystal
 from eform.errors import require
-from eform.inference.freedom import Freedom, only_fixes_coordinates
+from eform.inference.optimizers.freedom import Freedom, only_fixes_coordinates
 from eform.inference.relaxation import check_size
 from eform.inference.relaxed import Relaxed, check_runaway, moved_to
 

@@ -10,13 +10,13 @@ from ase.data import chemical_symbols
 
 from eform.errors import printable
 from eform.inference.assessment import NOT_CONVERGED, Assessment
+from eform.inference.confidence.uncertainty import probability_within
 from eform.inference.estimates import Estimate
-from eform.inference.matching import Shape
 from eform.inference.screening import Candidate
-from eform.inference.uncertainty import probability_within
+from eform.inference.screens.matching import Shape
 
 if TYPE_CHECKING:
-    from eform.inference.references import Reference
+    from eform.inference.references.sources import Reference
 
 COLUMNS = (
     *("rank", "source", "formula", "e_form", "hull_distance", "decomposition"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from eform.crystal.neighbors import GraphSettings, find_pairs
 from eform.crystal.record import Crystal
-from eform.inference.freedom import STRAINS, Freedom
+from eform.inference.optimizers.freedom import STRAINS, Freedom
 
 NEIGHBORS = GraphSettings(neighbors=14, max_radius=6.0)
 BOND_LENGTH, BOND_STIFFNESS = 2.0, 5.0  # Å, eV/Å²

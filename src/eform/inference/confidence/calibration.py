@@ -13,13 +13,13 @@ from eform.crystal.record import Crystal
 from eform.data.cache import cached_folder
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
+from eform.inference.confidence.error_model import as_stored, describe, fit_error_model
+from eform.inference.confidence.seen import structure_key
+from eform.inference.confidence.uncertainty import LEVEL, NORMAL_QUANTILE
+from eform.inference.confidence.volumes import fit_volumes
 from eform.inference.domain import has_vacuum
-from eform.inference.error_model import as_stored, describe, fit_error_model
 from eform.inference.members import Member, Prediction
 from eform.inference.predictor import Predictor
-from eform.inference.seen import structure_key
-from eform.inference.uncertainty import LEVEL, NORMAL_QUANTILE
-from eform.inference.volumes import fit_volumes
 from eform.model.file import Model
 from eform.parallel import chunks, ordered_map
 

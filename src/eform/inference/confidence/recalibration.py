@@ -13,7 +13,7 @@ from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
 from eform.inference.batch_relaxation import relax_all
-from eform.inference.calibration import MIN_ROWS, calibrate, least_variance
+from eform.inference.confidence.calibration import MIN_ROWS, calibrate, least_variance
 from eform.inference.members import Prediction
 from eform.inference.predictor import Predictor
 from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from eform.errors import InputError, one_line
 from eform.inference.assessment import Outcome
-from eform.inference.screen_store import ScreenStore
+from eform.inference.screens.store import ScreenStore
 from eform.parallel import ONE_THREAD
 from eform.progress import say
 
 if TYPE_CHECKING:
-    from eform.inference.shards import Resources, Shard
+    from eform.inference.screens.shards import Resources, Shard
 
 MAX_JOBS = 100
 SHARDS_WORTH_A_JOB = 10

@@ -1,0 +1,1 @@
+"""Our own optimisers, which take one step for each call of the network."""

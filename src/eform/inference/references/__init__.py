@@ -1,0 +1,1 @@
+"""The known phases that candidates compete with, however they are held."""

@@ -1,0 +1,1 @@
+"""A whole screen: its shards, its stored progress and its table."""
