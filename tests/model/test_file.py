@@ -61,10 +61,11 @@ def test_imports_stay_light(imports, absent):
     assert not absent & loaded
 
 
-def test_a_name_outranks_a_folder_of_that_name(random_model_path, tmp_path, monkeypatch):
+def test_a_name_outranks_a_folder_of_that_name(random_model_path, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(random_model_path.parent, "matbench")
     assert find_model("matbench") == find_model("shipped") == NAMED["matbench"].path
+    assert caplog.messages == ["matbench means the named model: write ./matbench for the folder"]
     assert find_model("./matbench") == find_model(Path("matbench")) == Path("matbench", FILE_NAME)
 
 

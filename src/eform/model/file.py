@@ -1,6 +1,7 @@
 """The model file: safetensors, with a JSON header. Loading it runs no code."""
 
 import json
+import logging
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,7 @@ from eform.model.network import Network, NetworkSettings
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import atomic_path, check_format
 
+log = logging.getLogger(__name__)
 FORMAT = 2
 FILE_NAME = "model.safetensors"
 SHIPPED, EARLIER_SHIPPED = NAMED["matbench"].path, NAMED["matbench"].earlier
@@ -77,19 +79,27 @@ def find_model(path: ModelPath, stored_hash: str | None = None) -> Path:
 
     None means the default. A name gives the file with `stored_hash`, if any release had that one.
     """
-    if path is None or is_name(path):
-        return find_named(None if path is None else str(path), stored_hash)
+    if path is None:
+        return find_named(None, stored_hash)
+    if is_name(path):
+        if _model_files(Path(path)):
+            log.warning("%s means the named model: write ./%s for the folder", path, path)
+        return find_named(str(path), stored_hash)
     path = Path(path).expanduser()
     if path.is_file():
         return path
     if not path.is_dir():
         raise InputError(f"there is no model at {path}; the named models are {', '.join(NAMED)}")
-    found = [*path.glob(FILE_NAME)] or sorted(path.glob(f"fold_*/{FILE_NAME}"))
+    found = _model_files(path)
     if not found:
         raise InputError(f"{path} holds no {FILE_NAME}: has its run finished?")
     if len(found) > 1:
         raise InputError(f"{path} holds {len(found)} folds: name one, such as {found[0].parent}")
     return found[0]
+
+
+def _model_files(folder: Path) -> list[Path]:
+    return [*folder.glob(FILE_NAME)] or sorted(folder.glob(f"fold_*/{FILE_NAME}"))
 
 
 def find_shipped(stored_hash: str | None) -> Path:
