@@ -36,7 +36,7 @@ NAMED = {
 # Stored work knows the weights' file by its hash, so what format 2 adds to it lies beside it.
 SUPPLEMENTS = {NAMED["matbench"].path: FOLDER / "shipped_calibration.safetensors"}
 ALIASES = {"shipped": "matbench"}
-DEFAULT = "matbench"
+DEFAULT = "universal"
 
 
 def is_name(model: object) -> bool:
