@@ -7,7 +7,6 @@ import platform
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,13 +26,14 @@ from eform.crystal.record import Crystal, as_crystal
 from eform.data.packing import pad
 from eform.model.file import load_model
 from eform.model.forces import respond
+from eform.model.named import NAMED
 from eform.model.native.choice import atom_graph_arrays
 from eform.model.native.inference import NativeEngine
 from eform.model.native.training import NativePasses
 from eform.model.network import NetworkSettings, network_inputs
 from eform.model.torch_engine import TorchEngine
 
-STORED = sorted(Path(eform.__file__).parent.glob("model/*.safetensors"))
+STORED = [path for model in NAMED.values() for path in (model.path, *model.earlier)]
 STORED += sorted(FIXTURES.rglob("*.safetensors"))
 GRAPH = GraphSettings(12)
 NETWORKS = {
@@ -125,7 +125,7 @@ def test_awkward_cells_agree(settings):
 @pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
 def test_every_stored_model_agrees(path):
     model = load_model(path)
-    for network in getattr(model, "members", [model.network]):
+    for network in model.networks:
         assert_agreement(network, model.graph, awkward_cells())
 
 

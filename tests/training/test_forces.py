@@ -18,6 +18,7 @@ from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.data.table import CrystalTable
 from eform.inference.members import Member
+from eform.inference.scales import elemental_energies
 from eform.labelling.run import LabelSettings, Potential, label
 from eform.labelling.springs import SpringBatches
 from eform.model.file import load_model
@@ -185,6 +186,7 @@ def test_replay_keeps_what_the_base_knew(tmp_path, frames, random_model_path):
         base = str(random_model_path)
         train_fold(force_settings(tmp_path / name, frames, 25, init_from=base, replay=options))
         before, after = (eform.load(model).predict(others) for model in (base, tmp_path / name))
+        before += [elemental_energies()[atoms.numbers].mean() for atoms in others]  # now totals
         drift[name] = np.abs(after - before).mean()
     assert drift["replay"] < drift["plain"] / 2
 

@@ -112,9 +112,9 @@ class Network(nn.Module):
         return torch.where(weight > 0, energies, 0)
 
     def _core(self, distance: Tensor, envelope: Tensor, numbers: Tensor, sender: Tensor) -> Tensor:
-        """A fixed repulsion at distances that no training structure has."""
+        """A fixed repulsion at distances that no training structure has. Zero radii turn it off."""
         radii = self.core_radii[numbers]
-        closeness = distance / (radii.unsqueeze(1) + radii[sender])
+        closeness = distance / (radii.unsqueeze(1) + radii[sender]).clamp(min=1e-6)
         return CORE_STRENGTH * ((1 - closeness).relu() ** 3 / closeness * envelope).sum(dim=1)
 
 

@@ -56,3 +56,13 @@ def _term(predicted: Tensor, label: Tensor, is_real: Tensor, weight: Tensor) -> 
     errors = ((predicted - label.nan_to_num()) * known).norm(dim=1) / label.shape[1] ** 0.5
     count = known.any(dim=1).sum().clamp(min=1)
     return Term(errors.detach().sum() / count, (errors * weight).sum() / count)
+
+
+def energy_error(atomic: Tensor, graph: CrystalGraph) -> Tensor:
+    """`label_error` of atomic energies, in eV/atom."""
+    return label_error(energy_per_atom(atomic, graph), graph)
+
+
+def spring_errors(response: Response, graph: CrystalGraph) -> dict[str, Tensor]:
+    """`frame_errors` with every frame weighted alike."""
+    return {name: term.weighted for name, term in frame_errors(response, graph).items()}

@@ -16,7 +16,7 @@ from eform.data.table import CrystalTable
 from eform.inference.scales import elemental_energies
 from eform.labelling.shards import teachers
 from eform.model.file import Model
-from eform.model.network import Network
+from eform.model.network import Network, energy_per_atom, network_inputs
 from eform.training.local import without_cell_mean
 from eform.training.pooling import fit_target
 from eform.training.settings import RunSettings
@@ -81,6 +81,16 @@ def starting_model(
         base.calibration if base else {},
         networks[1:],
     )
+
+
+def cached_predictions(network: Network, graphs: GraphCache, rows: np.ndarray) -> np.ndarray:
+    """Energies in eV/atom from the orbit graphs, through PyTorch. Runs use `Probe`."""
+    device, predictions = network.offsets.device, np.empty(len(rows))
+    for members in in_batches(graphs, rows, device):
+        graph = CrystalGraph.from_arrays(graphs.arrays(rows[members]), torch.float32).to(device)
+        atomic = network(*network_inputs(graph), len(members)).detach()
+        predictions[members] = energy_per_atom(atomic, graph).cpu().numpy()
+    return predictions
 
 
 def count_seen_test_rows(base: Model, data: DataSet, split: Split) -> int:
