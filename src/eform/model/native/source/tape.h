@@ -6,7 +6,7 @@
 // Nodes go through in chunks, and a chunk's edges in tiles that stay in cache for all layers.
 constexpr int CHUNK_NODES = 96, TILE_EDGES = 108;
 // Past this, the backward pass computes a block's edge layers again instead of reading them.
-constexpr int64_t MAX_KEPT_BYTES = 28 << 20;
+constexpr int64_t MAX_KEPT_BYTES = 24 << 20;
 
 enum class Purpose { ENERGY, FORCES, TRAINING };
 
