@@ -35,6 +35,7 @@ def _average(members: list[Fold]) -> Fold:
         own = np.mean([member.rows["std"] ** 2 for member in members], axis=0)
         rows["std"] = np.sqrt(own + predictions.var(axis=0, ddof=1))
     seen = max(member.metrics["test"]["seen_by_init"] for member in members)
-    shared = {key: first.metrics[key] for key in ("data", "target", "task") if key in first.metrics}
-    metrics: dict[str, Any] = {**shared, "test": {"seen_by_init": seen}}
+    shared = ("data", "target", "task")
+    metrics: dict[str, Any] = {key: value for key, value in first.metrics.items() if key in shared}
+    metrics["test"] = {"seen_by_init": seen}
     return replace(first, rows=rows, metrics=metrics, members=tuple(members))

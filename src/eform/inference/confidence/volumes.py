@@ -17,7 +17,7 @@ def fit_volumes(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
     counts = table.compositions(rows)
     present = counts.any(axis=0)
     cells = np.abs(np.linalg.det(table.cells[rows]))
-    kept = counts[:, np.count_nonzero(counts, axis=0) < FEW_ROWS].any(axis=1)
+    kept = counts[:, np.count_nonzero(counts, axis=0) < FEW_ROWS].sum(axis=1) > 0
     kept[:: -(-len(rows) // MAX_ROWS)] = True
     per_volume = counts[kept][:, present] / cells[kept, None]
     per_volume = per_volume[per_volume @ _quantile_fit(per_volume, 0.5) > 1 / CLUSTER]

@@ -90,7 +90,7 @@ class Reference:
         self, scale: str | None, systems: Iterable[System] | None, sources: Sequence[str] = ()
     ) -> "Reference":
         """`sources` gives each row a scale of its own, in place of the reference's."""
-        row_scales = list(sources) or [self.scale] * len(self.counts)
+        row_scales: list[str | None] = list(sources) or [self.scale] * len(self.counts)
         if set(row_scales) == {scale}:
             return replace(self, scale=scale)
         wanted, energies = self.within(systems), np.full(len(self.counts), np.nan)
@@ -110,7 +110,7 @@ class Reference:
         """Refuse total energies, other units, and energies of whole formulas, where they show."""
         pure = np.count_nonzero(self.counts, axis=1) == 1
         too_low = self.energies < np.where(pure, -0.5, LOWEST_FORMATION_ENERGY)
-        row = too_low.argmax()
+        row = int(too_low.argmax())
         require(
             not too_low[row],
             f"{self.ids[row]} has {self.energies[row]:g}, which is no formation energy in "
