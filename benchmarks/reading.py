@@ -7,7 +7,6 @@ Each reader runs in a process of its own, the two in turn. Imports are timed apa
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from checkouts import HERE, environment
 from common import data_parser, fold_zero
 from pymatgen.core import Structure
 from pymatgen.io.cif import CifWriter
@@ -48,9 +48,8 @@ def write_cifs(
 
 
 def read_with(checkout: Path, folder: Path) -> dict:
-    environment = os.environ | {"PYTHONPATH": str(checkout / "src"), "OMP_NUM_THREADS": "1"}
-    printed = subprocess.check_output([sys.executable, "-c", READER, folder], env=environment)
-    result = json.loads(printed)
+    command = [sys.executable, "-c", READER, folder]
+    result = json.loads(subprocess.check_output(command, env=environment(checkout, 1)))
     if not Path(result["module"]).is_relative_to(checkout / "src"):
         raise SystemExit(f"{checkout} is not a checkout of eform")
     return result
@@ -70,7 +69,7 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
     arguments = parser.parse_args()
-    checkouts = {"this": Path(__file__).resolve().parents[1], "other": arguments.against.resolve()}
+    checkouts = {"this": HERE.parent, "other": arguments.against.resolve()}
     data, split = fold_zero(arguments.data)
     rows = np.random.default_rng(0).choice(split.train, arguments.files, replace=False)
     warnings.simplefilter("ignore")  # pymatgen remarks on elements and labels
