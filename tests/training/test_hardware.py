@@ -1,4 +1,5 @@
 import signal
+import sys
 
 import pytest
 import torch
@@ -51,3 +52,11 @@ def test_a_loader_of_a_cluster_job_survives_the_pre_emption_signals(monkeypatch)
     monkeypatch.setenv("SUBMITIT_FOLDER", "jobs")
     leave_signals_to_the_job(0)
     assert handlers == {signal.SIGTERM: signal.SIG_IGN, signal.SIGUSR2: signal.SIG_IGN}
+
+
+def test_denormal_numbers_are_flushed_only_while_training():
+    with hardware.without_denormals():
+        with hardware.without_denormals():
+            assert sys.float_info.min / 2 == 0
+        assert sys.float_info.min / 2 == 0
+    assert sys.float_info.min / 2 > 0

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 import shutil
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,8 +63,18 @@ def full_precision() -> Iterator[None]:
         torch.set_float32_matmul_precision(before)
 
 
-def tune_process(settings: TrainerSettings, accelerator: str) -> None:
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """They are slow on x86. The setting is the thread's, so it changes NumPy's results too."""
+    before = sys.float_info.min / 2 == 0
     torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
+
+
+def tune_process(settings: TrainerSettings, accelerator: str) -> None:
     # Deterministic mode would otherwise fill every new buffer with NaN.
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if settings.threads:

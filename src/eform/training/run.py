@@ -66,7 +66,8 @@ def train_fold(
         if make_logger and trainer.is_global_zero:
             trainer.logger = make_logger(folder)
             trainer.logger.log_hyperparams(config)
-        model, record = _fit(trainer, accelerator, run)
+        with hardware.without_denormals():
+            model, record = _fit(trainer, accelerator, run)
         if not trainer.is_global_zero:
             return None
         with hardware.full_precision():
