@@ -18,6 +18,11 @@ timeout: 600             # seconds for one frame
 model: null              # for potential=eform
 device: cpu
 
+parents:
+  frames: 3              # disturbed frames each time that a parent is drawn
+  cheap_atoms: 5         # larger parents are drawn less often, as they cost more
+  rarity: 0.35           # how far rare pairs of elements are favoured; 0 follows the data set
+
 mix:                     # shares of the kinds of frame
   small: 0.25
   medium: 0.24

@@ -23,7 +23,7 @@ from eform.labelling.chemistry import Chemistry, formula_key
 from eform.labelling.descent import relax_by_student, settle
 from eform.labelling.disturb import DRAWN_KINDS, Disturber, closest_contact
 from eform.labelling.family import Frame, absurdity
-from eform.labelling.parents import eligible_rows, plan_shards
+from eform.labelling.parents import ParentSettings, eligible_rows, parent_weights, plan_shards
 from eform.labelling.recipe import Recipe, geometry_hash
 
 TABLE = CrystalTable.from_rows(
@@ -103,7 +103,7 @@ def test_descents_go_down(chemistry):
     atoms = start.build(parent).to_atoms()
     atoms.calc = EMT()
     step = settle(start, parent, atoms.get_forces(), atoms.get_stress())
-    end = relax_by_student(start, parent, EMT())
+    end = relax_by_student(start, parent, EMT(), 20)
     first, second, last = (energy(r.build(parent), EMT()) for r in (start, step, end))
     assert first > second > last
     assert last == pytest.approx(energy(as_crystal(bulk("Cu", "fcc", 3.59)), EMT()), abs=0.002)
@@ -134,9 +134,20 @@ def test_a_held_out_row_under_another_id_is_no_parent():
 
 @given(st.integers(1, 500), st.integers(1, 200))
 def test_the_plan_has_every_frame_and_each_parent_once(frames, shard_frames):
-    parents = [p for shard in plan_shards(TABLE, ROWS, frames, shard_frames, 0) for p in shard]
+    plan = plan_shards(TABLE, ROWS, frames, shard_frames, 0, ParentSettings(3, 5, 0.35))
+    parents = [parent for shard in plan for parent in shard]
     assert sum(count for _, count in parents) == frames
     assert len(dict(parents)) == len(parents)
+
+
+def test_parents_can_follow_the_data_set_or_favour_small_cells():
+    cells = [
+        bulk(pair, "rocksalt", 5.0) * (n, 1, 1) for pair, n in (("NaCl", 1), ("NaCl", 9), ("KF", 1))
+    ]
+    table = CrystalTable.from_rows(Row(str(n), as_crystal(one), 0.0) for n, one in enumerate(cells))
+    assert np.ptp(parent_weights(table, np.arange(3), ParentSettings(3, 99, 0))) == 0
+    small, large, rare = parent_weights(table, np.arange(3), ParentSettings(3, 5, 0.35))
+    assert large < small < rare
 
 
 def test_the_geometry_hash_ignores_only_rounding():

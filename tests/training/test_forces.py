@@ -19,6 +19,7 @@ from eform.data.sources import DataSettings, open_data
 from eform.data.table import CrystalTable
 from eform.inference.members import Member
 from eform.inference.scales import elemental_energies
+from eform.labelling.parents import ParentSettings
 from eform.labelling.run import LabelSettings, Potential, label
 from eform.labelling.springs import SpringBatches
 from eform.model.file import load_model
@@ -210,7 +211,7 @@ def taught(tmp_path_factory):
     teacher = TeacherSettings(str(folder / "shards"), batch_atoms=16, held_out=0.3)
     data = write_parquet(folder / "metals.parquet", rows)
     settings = toy_settings(folder / "run", data, 8, springs=AUTO, teacher=teacher)
-    plan = LabelSettings(0, 3000, 60, 60, 8, 0, {"small": 1.0})
+    plan = LabelSettings(0, 3000, 60, 60, 8, 0, {"small": 1.0}, ParentSettings(3, 5, 0.35))
     label(open_data(settings.data), plan, Potential(EMT, {"name": "EMT"}), folder / "shards")
     train_fold(settings)
     return settings

@@ -12,7 +12,6 @@ from eform.labelling.recipe import VOIGT, Recipe
 # Rather stiff for a solid, so that a step seldom overshoots.
 SPRING = 10.0  # eV/Å²
 BULK_ENERGY, SHEAR_ENERGY = 14.0, 9.0  # a modulus times the volume of an atom, eV
-STUDENT_STEPS = 20
 
 
 def settle(recipe: Recipe, parent: Crystal, forces: np.ndarray, stress: np.ndarray) -> Recipe:
@@ -26,7 +25,7 @@ def settle(recipe: Recipe, parent: Crystal, forces: np.ndarray, stress: np.ndarr
     return replace(settled, kind="settled")
 
 
-def relax_by_student(recipe: Recipe, parent: Crystal, student: Any) -> Recipe:
+def relax_by_student(recipe: Recipe, parent: Crystal, student: Any, steps: int) -> Recipe:
     """Where the student takes a frame with no vacancy: its false minima get the true forces."""
     from scipy.linalg import polar
 
@@ -34,7 +33,7 @@ def relax_by_student(recipe: Recipe, parent: Crystal, student: Any) -> Recipe:
     from eform.inference.optimizers.descent import Descent
     from eform.inference.relaxed import RelaxOptions
 
-    options = RelaxOptions(fmax=0.02, steps=STUDENT_STEPS)
+    options = RelaxOptions(fmax=0.02, steps=steps)
     descent, end = Descent(recipe.build(parent).to_atoms(), options), None
     while end is None:
         atoms = descent.crystal.to_atoms()

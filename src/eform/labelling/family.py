@@ -20,6 +20,8 @@ MAX_RISE, MAX_FALL = 25.0, 2.0  # eV/atom, from the parent
 MAX_SUBSTITUTED_FALL = 15.0
 REPULSIVE_RATIO = 0.55  # of the sum of two covalent radii
 SETTLED_SHARE = 0.5
+STUDENT_STARTS = ("small", "small", "medium", "medium", "substituted")
+STUDENT_STEPS = (4, 6, 9, 14, 25)  # the first few find most of a false minimum
 
 
 class Frame(NamedTuple):
@@ -72,9 +74,10 @@ class Labeller:
     def _draw(self, disturber: Disturber, kind: str) -> Recipe | None:
         if kind != "student":
             return disturber.draw(kind) or disturber.draw("medium")
-        start = disturber.draw(str(disturber.random.choice(["medium", "substituted"])))
+        start = disturber.draw(str(disturber.random.choice(STUDENT_STARTS)))
+        steps = int(disturber.random.choice(STUDENT_STEPS))
         try:
-            ended = start and relax_by_student(start, disturber.parent, self.student)
+            ended = start and relax_by_student(start, disturber.parent, self.student, steps)
         except (ValueError, ArithmeticError):  # it collapsed the cell, or lacks an element
             return start
         return ended if ended and disturber.allows(ended) else start

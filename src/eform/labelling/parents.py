@@ -1,14 +1,29 @@
 """Which rows are disturbed, and how often."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
 from eform.errors import require
 
-FRAMES_PER_VISIT = 3
-CHEAP_ATOMS = 5
 SINGLE_ELEMENT_BOOST = 14.0
+
+
+@dataclass(frozen=True)
+class ParentSettings:
+    """conf/label.yaml explains each."""
+
+    frames: int
+    cheap_atoms: int
+    rarity: float
+
+    def __post_init__(self) -> None:
+        require(
+            min(self.frames, self.cheap_atoms) > 0 and 0 <= self.rarity <= 1,
+            "parents.frames and parents.cheap_atoms must be positive, and parents.rarity 0 to 1",
+        )
 
 
 def eligible_rows(table: CrystalTable, split: Split, max_atoms: int) -> np.ndarray:
@@ -22,17 +37,22 @@ def eligible_rows(table: CrystalTable, split: Split, max_atoms: int) -> np.ndarr
 
 
 def plan_shards(
-    table: CrystalTable, rows: np.ndarray, frames: int, shard_frames: int, seed: int
+    table: CrystalTable,
+    rows: np.ndarray,
+    frames: int,
+    shard_frames: int,
+    seed: int,
+    settings: ParentSettings,
 ) -> list[list[tuple[int, int]]]:
     """Each shard's (row, number of disturbed frames). A parent belongs to one shard."""
     random = np.random.default_rng(seed)
     rows = random.permutation(rows)
-    weights = parent_weights(table, rows)
+    weights = parent_weights(table, rows, settings)
     # Systematic sampling visits as many different parents as the weights allow.
-    visits = -(-frames // FRAMES_PER_VISIT)
+    visits = -(-frames // settings.frames)
     marks = (np.arange(visits) + random.random()) / visits * weights.sum()
     visited = np.minimum(np.searchsorted(np.cumsum(weights), marks), len(rows) - 1)
-    counts = np.bincount(np.repeat(visited, FRAMES_PER_VISIT)[:frames], minlength=len(rows))
+    counts = np.bincount(np.repeat(visited, settings.frames)[:frames], minlength=len(rows))
     shards: dict[int, list[tuple[int, int]]] = {}
     for row, count, start in zip(rows, counts, np.cumsum(counts) - counts, strict=True):
         if count:
@@ -40,11 +60,11 @@ def plan_shards(
     return list(shards.values())
 
 
-def parent_weights(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+def parent_weights(table: CrystalTable, rows: np.ndarray, settings: ParentSettings) -> np.ndarray:
     """Favour small cells, rare pairs of elements, and the elements themselves."""
-    cheapness = np.minimum(CHEAP_ATOMS / table.sizes[rows], 1.0) ** 1.3
+    cheapness = np.minimum(settings.cheap_atoms / table.sizes[rows], 1.0) ** 1.3
     present = (table.compositions(rows) > 0).astype(float)
-    rarity = (1 + present.T @ (present * cheapness[:, None])) ** -0.35
+    rarity = (1 + present.T @ (present * cheapness[:, None])) ** -settings.rarity
     kinds = present.sum(axis=1)
     mean_rarity = ((present @ rarity) * present).sum(axis=1) / kinds**2
     return cheapness * mean_rarity * np.where(kinds == 1, SINGLE_ELEMENT_BOOST, 1.0)

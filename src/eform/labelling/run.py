@@ -21,7 +21,7 @@ from eform.errors import InputError, require
 from eform.labelling.chemistry import Chemistry, formula_key
 from eform.labelling.disturb import DRAWN_KINDS
 from eform.labelling.family import Labeller
-from eform.labelling.parents import eligible_rows, plan_shards
+from eform.labelling.parents import ParentSettings, eligible_rows, plan_shards
 from eform.labelling.shard_file import PATTERN, Shard, shard_path, write_shard
 from eform.labelling.worker import Worker
 
@@ -40,6 +40,7 @@ class LabelSettings:
     max_atoms: int
     seed: int
     mix: dict[str, float]
+    parents: ParentSettings
 
     def __post_init__(self) -> None:
         require(self.fold in (*range(FOLDS), "all"), f"fold must be 0 to 4 or all, not {self.fold}")
@@ -85,7 +86,9 @@ def label(
     held_out = table.compositions(np.concatenate([split.validation, split.test]))
     barred = frozenset(map(formula_key, [*held_out, *map(np.bincount, excluded)]))
     rows = eligible_rows(table, split, settings.max_atoms)
-    plan = plan_shards(table, rows, settings.frames, settings.shard_frames, settings.seed)
+    plan = plan_shards(
+        table, rows, settings.frames, settings.shard_frames, settings.seed, settings.parents
+    )
     chemistry = Chemistry.learn(table, rows, barred)
     out_dir.mkdir(parents=True, exist_ok=True)
 
