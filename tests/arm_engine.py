@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from eform.model.native import inference, library, training
+from eform.model.native import inference, library, orthogonalise, training
 from eform.model.native.build import COMMON_FLAGS
 
 SERVER = Path(__file__).parent / "native" / "remote" / "server.cpp"
@@ -87,8 +87,9 @@ def emulated_engine(folder, patch):
                 self.library, self._handle = remote, ctypes.c_void_p()
                 assert remote.open_workspace(ctypes.byref(self._handle)) == 0
 
-        for module in (inference, training):
+        for module in (inference, orthogonalise, training):
             patch.setattr(module, "Workspace", RemoteWorkspace)
-        for module, name in ((library, "address"), (inference, "address"), (training, "_address")):
+        for module in (library, inference, orthogonalise, training):
+            name = "_address" if module is training else "address"
             patch.setattr(module, name, remote.noting_sizes(getattr(module, name)))
         yield

@@ -29,9 +29,11 @@ from eform.model.forces import respond
 from eform.model.named import NAMED
 from eform.model.native.choice import atom_graph_arrays
 from eform.model.native.inference import NativeEngine
+from eform.model.native.orthogonalise import NativeOrthogonaliser
 from eform.model.native.training import NativePasses
 from eform.model.network import NetworkSettings, network_inputs
 from eform.model.torch_engine import TorchEngine
+from eform.training.optimizer import NEWTON_SCHULZ, STEPS, orthogonalise
 
 STORED = [path for model in NAMED.values() for path in (model.path, *model.earlier)]
 STORED += sorted(FIXTURES.rglob("*.safetensors"))
@@ -227,6 +229,31 @@ def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
         for name, one, other in zip(dict(network.named_parameters()), ours, theirs, strict=True):
             assert (one - other).norm() < 1e-3 * other.norm(), name
         assert all(map(torch.equal, ours, native()))
+
+
+def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():
+    network = random_network(SMALL)
+    passes, graph = NativePasses(network), build_graph(awkward_cells(), GRAPH)
+
+    def gradients():
+        loss = passes.energies(graph).sum() + passes.respond(graph).forces.square().sum()
+        return torch.autograd.grad(loss, list(network.parameters()))
+
+    with passes.one_step():
+        shared = gradients()
+    torch.testing.assert_close(shared, gradients(), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (8, 64), (70, 33), (48, 48), (100, 130)])
+@pytest.mark.parametrize("rank", [0, 2, 200])
+def test_orthogonalising_agrees(shape, rank, restored_threads):
+    torch.manual_seed(0)
+    torch.set_num_threads(2)
+    matrices = torch.randn(3, shape[0], rank) @ torch.randn(3, rank, shape[1])
+    matrices /= matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    exact = orthogonalise(matrices.double(), torch.float64)
+    ours = NativeOrthogonaliser(STEPS, NEWTON_SCHULZ)(matrices)
+    assert (ours - exact).norm() <= 1e-3 * exact.norm()
 
 
 def test_constant_energy_dynamics_drifts_no_more_than_with_pytorch(build):

@@ -57,7 +57,8 @@ class FormationEnergy(LightningModule):
 
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
-        return MuonAdamW(cast(Network, self), settings.lr, settings.weight_decay, dtype)
+        native = self.passes.native and not self.bf16
+        return MuonAdamW(cast(Network, self), settings.lr, settings.weight_decay, dtype, native)
 
     def on_train_start(self) -> None:
         self.schedule.start_clock(self.seconds_before)
@@ -75,7 +76,11 @@ class FormationEnergy(LightningModule):
 
     def losses(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the errors that make it up, as means over the members."""
-        losses, errors = zip(*(self._losses(one, batch) for one in self.members), strict=True)
+        each = []
+        for passes in self.members:
+            with passes.one_step():
+                each.append(self._losses(passes, batch))
+        losses, errors = zip(*each, strict=True)
         means = {name: torch.stack([one[name] for one in errors]).mean() for name in errors[0]}
         return torch.stack(losses).mean(), means
 

@@ -12,16 +12,24 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from eform.model.native.orthogonalise import NativeOrthogonaliser
 from eform.model.network import Network
 
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+NEWTON_SCHULZ, STEPS = (3.4445, -4.7750, 2.0315), 5
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)
 
 
 class MuonAdamW(torch.optim.Optimizer):
+    """With `native`, the engine orthogonalises, in fp32 whatever the `dtype`."""
+
     def __init__(
-        self, network: Network, lr: float, weight_decay: float, dtype: torch.dtype
+        self,
+        network: Network,
+        lr: float,
+        weight_decay: float,
+        dtype: torch.dtype,
+        native: bool = False,
     ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
@@ -33,6 +41,7 @@ class MuonAdamW(torch.optim.Optimizer):
             [*groups, {"params": others, "muon": False}], {"lr": lr, "weight_decay": weight_decay}
         )
         self.dtype = dtype
+        self._native = NativeOrthogonaliser(STEPS, NEWTON_SCHULZ) if native else None
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -48,7 +57,8 @@ class MuonAdamW(torch.optim.Optimizer):
         if not state:
             state["momentum"] = torch.zeros_like(gradient)
         momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
-        update = orthogonalise(gradient.lerp_(momentum, MOMENTUM), self.dtype)
+        ahead = gradient.lerp_(momentum, MOMENTUM)
+        update = self._native(_unit(ahead)) if self._native else orthogonalise(ahead, self.dtype)
         # This gives the update the size that AdamW's would have.
         rate = group["lr"] * 0.2 * max(matrices[0].shape) ** 0.5
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
@@ -82,10 +92,15 @@ class MuonAdamW(torch.optim.Optimizer):
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """Bring the singular values of each matrix of [n, rows, columns] near to 1."""
     tall = matrices.shape[1] > matrices.shape[2]
-    x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
+    x = _unit(matrices).to(dtype)
     a, b, c = NEWTON_SCHULZ
-    for _ in range(5):
+    for _ in range(STEPS):
         gram = x.mT @ x if tall else x @ x.mT
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=a)
     return x
+
+
+def _unit(matrices: Tensor) -> Tensor:
+    unit: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    return unit

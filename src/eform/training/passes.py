@@ -1,6 +1,7 @@
 """The network's passes in a training step, by the quickest means that the machine has."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
@@ -25,6 +26,7 @@ class Passes:
 
     energies: Callable[[CrystalGraph], Tensor]
     respond: Callable[[CrystalGraph], Response]
+    one_step: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def __init__(self, network: Network, settings: RunSettings, bf16: bool, compiled: bool) -> None:
         trainer = settings.trainer
@@ -36,6 +38,8 @@ class Passes:
             passes = NativePasses(network)
             self.energies = partial(fused_energies, network) if bf16 else passes.energies
             self.respond = passes.respond
+            if not bf16:
+                self.one_step = passes.one_step
         else:
             forward: Callable[..., Tensor] = network.forward
             self.respond = partial(respond, network, create_graph=True)

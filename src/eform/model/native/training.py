@@ -1,5 +1,7 @@
 """The C++ engine as a differentiable function of the network's weights."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from typing import Any
 
@@ -21,6 +23,16 @@ class NativePasses:
         self.network = network
         # A workspace holds a pass's tape until its gradient is taken, and then serves another.
         self._idle: dict[bool, list[Workspace]] = {False: [], True: []}
+        self._weights: Tensor | None = None
+
+    @contextmanager
+    def one_step(self) -> Iterator[None]:
+        """Passes within it share one copy of the weights, and need one backward pass together."""
+        self._weights = joined_weights(self.network)
+        try:
+            yield
+        finally:
+            self._weights = None
 
     def energies(self, graph: CrystalGraph) -> Tensor:
         """Each node's atomic energy, [N]."""
@@ -32,9 +44,9 @@ class NativePasses:
         return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
 
     def _apply(self, graph: CrystalGraph, slopes: bool) -> tuple[Tensor, ...]:
-        weights, idle = joined_weights(self.network), self._idle[slopes]
+        weights = joined_weights(self.network) if self._weights is None else self._weights
         outputs: tuple[Tensor, ...] = _Step.apply(
-            weights, shape_of(self.network.settings), graph, slopes, idle
+            weights, shape_of(self.network.settings), graph, slopes, self._idle[slopes]
         )
         return outputs
 

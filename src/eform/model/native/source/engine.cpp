@@ -1,5 +1,6 @@
 // The functions that Python calls. Each returns a `Status`: no exception may cross into Python.
 #include "inference.h"
+#include "orthogonalise.h"
 #include "training.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
@@ -22,6 +23,7 @@ Status guarded(Work work) {
 struct Workspace {
     Inference inference;
     Step step;
+    std::vector<Orthogonaliser> orthogonalisers;
     Graph graph;
     std::vector<Pair> pairs;
 };
@@ -55,6 +57,14 @@ EXPORT Status step_forward(Workspace* workspace, const Shape* shape, const float
 EXPORT Status step_backward(Workspace* workspace, const float* seeds, const Vector3* along_vector,
                             const float* along_radius, float* gradients) {
     return guarded([&] { workspace->step.backward(seeds, along_vector, along_radius, gradients); });
+}
+
+EXPORT Status orthogonalise(Workspace* workspace, float* matrices, int count, int rows, int columns,
+                            const Iteration* iteration, int threads) {
+    return guarded([&] {
+        orthogonalise_all(workspace->orthogonalisers, matrices, count, rows, columns, *iteration,
+                          threads);
+    });
 }
 
 // The search alone, for training batches. `pairs` stays valid until the workspace's next search.

@@ -96,14 +96,17 @@ struct Factor {
     int depth = 0, columns = 0;
 
     Factor() = default;
-    Factor(Arena& arena, const float* from, int depth, int columns, bool transposed)
+    Factor(Arena& arena, Rows from, int depth, int columns, bool transposed)
         : panels(arena.rows(depth, columns)), depth(depth), columns(columns) {
         float* to = panels.data;
         for (int column = 0, width; column < columns; column += width) {
             width = panel_width(columns - column);
             for (int k = 0; k < depth; k++)
-                for (int n = column; n < column + width; n++)
-                    *to++ = transposed ? from[n * depth + k] : from[k * columns + n];
+                for (int n = column; n < column + width; n += CHANNEL_LANES, to += CHANNEL_LANES)
+                    if (transposed)
+                        UNROLLED_FOR (int i = 0; i < CHANNEL_LANES; i++) to[i] = from.at(n + i, k);
+                    else
+                        store(to, from.get<ChannelLanes>(k, n));
         }
     }
 

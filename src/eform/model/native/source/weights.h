@@ -48,8 +48,9 @@ public:
             return next;
         };
         auto layer = [&](int outputs, int inputs) {
-            const Layer next{{arena, joined + count, inputs, outputs, true},
-                             {arena, joined + count, outputs, inputs, false},
+            const Rows matrix{const_cast<float*>(joined) + count, inputs};
+            const Layer next{{arena, matrix, inputs, outputs, true},
+                             {arena, matrix, outputs, inputs, false},
                              count};
             count += outputs * inputs;
             return next;
