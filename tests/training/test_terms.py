@@ -52,9 +52,10 @@ def test_the_traced_force_terms_give_the_eager_gradients():
     model = random_model()
     network = model.network.double()
     compiled = CompiledResponse(network, backend="aot_eager")
-    for scale in (1.0, 1.1):  # the second graph has the first one's shape, but other values
+    # The second graph has the first one's shape with other values, and the third another shape.
+    for scale, copies in ((1.0, 1), (1.1, 1), (1.0, 2)):
         crystal = Disturbance(np.zeros(3), scale * np.eye(3)).apply(CRYSTAL)
-        graph = build_graph([crystal], model.graph, dtype=torch.float64)
+        graph = build_graph([crystal] * copies, model.graph, dtype=torch.float64)
         gradients = [
             torch.autograd.grad(sum(x.square().sum() for x in response), list(network.parameters()))
             for response in (respond(network, graph, create_graph=True), compiled(graph))

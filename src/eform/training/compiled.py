@@ -12,7 +12,7 @@ from eform.model.network import Network, network_inputs
 
 
 class CompiledResponse:
-    """`respond(network, graph, create_graph=True)`, for graphs of one shape.
+    """`respond(network, graph, create_graph=True)`, compiled once for each shape of graph.
 
     The compiler cannot differentiate twice. So the energy and its first derivative are traced
     into one plain function, which it then differentiates once.
@@ -26,13 +26,14 @@ class CompiledResponse:
         mode: str | None = None,
     ) -> None:
         self.network, self.backend, self.bf16, self.mode = network, backend, bf16, mode
-        self._function: Callable[..., tuple[Tensor, Tensor, Tensor]] | None = None
+        self._functions: dict[tuple[int, int], Callable[..., tuple[Tensor, Tensor, Tensor]]] = {}
 
     def __call__(self, graph: CrystalGraph) -> Response:
         state = dict(self.network.named_parameters()) | dict(self.network.named_buffers())
-        if self._function is None:
-            self._function = self._compile(state, graph)
-        energies, by_vector, by_radius = self._function(state, network_inputs(graph))
+        shape = len(graph.numbers), len(graph.nodes)
+        if shape not in self._functions:
+            self._functions[shape] = self._compile(state, graph)
+        energies, by_vector, by_radius = self._functions[shape](state, network_inputs(graph))
         return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
 
     def _compile(
