@@ -74,6 +74,10 @@ teacher:               # a second batch in each step, of frames from `eform labe
   virial_weight: 0.1
   hot_force: 1.0
 
+walls:                 # a further batch, of lone pairs that overlap, which must repel
+  pairs: 0
+  weight: 0.05
+
 replay:                # a further batch, labelled by init_from itself, so that fine-tuning forgets less
   enabled: false
   path: null           # structure files to disturb and label; null makes up simple crystals

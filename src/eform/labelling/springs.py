@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eform.crystal.graph import find_nodes, graph_arrays
+from eform.crystal.checks import check_geometry
 from eform.crystal.neighbors import GraphSettings
 from eform.crystal.record import Crystal
 from eform.data.packing import extend, pad
 from eform.data.table import CrystalTable
 from eform.defaults import default
 from eform.errors import InputError, require
+from eform.model.native.choice import atom_graph_arrays
 
 AT_REST_SHARE = 0.15
 FAR_SHARE, FAR_FACTOR = 0.15, 2.5
@@ -125,9 +126,14 @@ class SpringBatches:
     """Disturbed copies of the given training rows, in batches of one shape."""
 
     def __init__(
-        self, table: CrystalTable, rows: np.ndarray, graph: GraphSettings, settings: SpringSettings
+        self,
+        table: CrystalTable,
+        rows: np.ndarray,
+        graph: GraphSettings,
+        settings: SpringSettings,
+        engine: str = "auto",
     ) -> None:
-        self.table, self.graph, self.settings = table, graph, settings
+        self.table, self.graph, self.settings, self.engine = table, graph, settings, engine
         rows = minima(table, rows, settings)
         require(len(rows) > 0, "no training row is a minimum: set springs.enabled=false")
         self.rows = rows[table.sizes[rows] <= settings.max_atoms]
@@ -146,23 +152,20 @@ class SpringBatches:
 
     def draw(self, rng: np.random.Generator, padded: bool = True) -> dict[str, np.ndarray]:
         """A graph's arrays, with `label`, `virial` and `forces`."""
-        rows, disturbances, nodes = [], [], []
+        rows, disturbances = [], []
         room = self.settings.batch_atoms
         picks = np.searchsorted(self.cumulative, rng.random(self.slots) * self.cumulative[-1])
         for row, size in zip(self.rows[picks], self.sizes[picks], strict=True):
             if size > room:
                 continue
-            disturbance = draw_disturbance(size, self.settings, rng)
-            try:
-                found = find_nodes(disturbance.apply(self.table.crystal(row)), self.graph)
-            except InputError:  # two atoms were thrown together
-                disturbance = Disturbance(np.zeros((size, 3)), np.eye(3))
-                found = find_nodes(self.table.crystal(row), self.graph)
             rows.append(row)
-            disturbances.append(disturbance)
-            nodes.append(found)
+            disturbances.append(draw_disturbance(size, self.settings, rng))
             room -= size
-        graph = graph_arrays(nodes, self.graph)
+        try:
+            graph = self._graph_arrays(rows, disturbances)
+        except InputError:  # two atoms were thrown together
+            disturbances = list(map(self._or_at_rest, rows, disturbances))
+            graph = self._graph_arrays(rows, disturbances)
         rise, virial, forces = spring_labels(graph, disturbances, self.settings)
         if not padded:
             labels = self.table.labels[rows] + rise
@@ -173,3 +176,19 @@ class SpringBatches:
             "virial": extend(virial, self.slots),
             "forces": extend(forces, self.settings.batch_atoms),
         }
+
+    def _graph_arrays(
+        self, rows: list[int], disturbances: list[Disturbance]
+    ) -> dict[str, np.ndarray]:
+        pairs = zip(rows, disturbances, strict=True)
+        crystals = [disturbance.apply(self.table.crystal(row)) for row, disturbance in pairs]
+        for crystal in crystals:
+            check_geometry(crystal)
+        return atom_graph_arrays(crystals, self.graph, self.engine)
+
+    def _or_at_rest(self, row: int, disturbance: Disturbance) -> Disturbance:
+        try:
+            self._graph_arrays([row], [disturbance])
+        except InputError:
+            return Disturbance(np.zeros_like(disturbance.moves), np.eye(3))
+        return disturbance

@@ -14,6 +14,7 @@ from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable
 from eform.labelling.springs import SpringBatches
+from eform.labelling.walls import WallBatches
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.training.frames import FrameBatches, Frames, frame_arrays
 from eform.training.pooling import scaled_labels
@@ -23,13 +24,14 @@ from eform.training.trainer import leave_signals_to_the_job
 
 Batch = dict[str, Any]
 NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
+WALL_STREAM = 99  # clear of the other streams' seeds
 
 
 class FoldData(LightningDataModule):
     """One endless stream of a fold's training rows; the schedule decides when it stops.
 
     A batch has the rows under `energies`, or under `forces` if their graphs are for forces.
-    Beside them it has `springs`, if enabled, and frames from each of `others`, under its name.
+    Beside them it has `springs` and `walls`, if enabled, and frames from each of `others`.
     """
 
     def __init__(
@@ -48,9 +50,15 @@ class FoldData(LightningDataModule):
         self.slots = self.nodes // 4
         self.resident, self.padded = False, True
         self._on_device: ResidentGraphs | None = None
-        self.springs = None
+        self.springs, self.walls = None, None
+        # Only the search needs the engine here, so a GPU's run has it too, where it builds.
+        engine = "torch" if settings.trainer.engine == "torch" else "auto"
         if settings.springs.enabled:
-            self.springs = SpringBatches(table, rows, settings.graph, settings.springs)
+            self.springs = SpringBatches(table, rows, settings.graph, settings.springs, engine)
+        if settings.walls.pairs:
+            target.require_energy("walls.pairs")
+            elements = np.flatnonzero(table.compositions(rows).any(axis=0)).tolist()
+            self.walls = WallBatches(elements, settings.walls.pairs, settings.graph, engine)
         self.others = {
             name: FrameBatches(frames, getattr(settings, name).batch_atoms, [settings.seed, stream])
             for stream, (name, frames) in enumerate((others or {}).items(), 3)
@@ -95,6 +103,9 @@ class FoldData(LightningDataModule):
         if self.springs:
             rng = np.random.default_rng([self.settings.seed, 2, number])
             arrays["springs"] = self.springs.draw(rng, self.padded)
+        if self.walls:
+            rng = np.random.default_rng([self.settings.seed, WALL_STREAM, number])
+            arrays["walls"] = self.walls.draw(rng, self.padded)
         graphs = {
             name: CrystalGraph.from_arrays(one, torch.float32) for name, one in arrays.items()
         }

@@ -58,6 +58,13 @@ def _term(predicted: Tensor, label: Tensor, is_real: Tensor, weight: Tensor) -> 
     return Term(errors.detach().sum() / count, (errors * weight).sum() / count)
 
 
+def wall_error(response: Response, graph: CrystalGraph) -> Tensor:
+    """The share of its `least_push` that a pair lacks, on average."""
+    push = response.forces[1 : 2 * len(graph.least_push) : 2, 0]
+    error: Tensor = (1 - push / graph.least_push).relu().mean()
+    return error
+
+
 def energy_error(atomic: Tensor, graph: CrystalGraph) -> Tensor:
     """`label_error` of atomic energies, in eV/atom."""
     return label_error(energy_per_atom(atomic, graph), graph)

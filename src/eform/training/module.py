@@ -12,7 +12,7 @@ from eform.model.network import Network
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
 from eform.training.batches import Batch
-from eform.training.losses import frame_errors, label_error
+from eform.training.losses import frame_errors, label_error, wall_error
 from eform.training.optimizer import MuonAdamW
 from eform.training.passes import Passes
 from eform.training.pooling import pooled, typical_slope
@@ -98,6 +98,10 @@ class FormationEnergy(LightningModule):
                 for name, term in frame_errors(passes.respond(graph), graph, hot_force).items():
                     parts.append(getattr(weights, f"{name}_weight") * term.weighted)
                     errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
+        if (graph := batch.get("walls")) is not None:
+            error = wall_error(passes.respond(graph), graph)
+            parts.append(self.settings.walls.weight * error)
+            errors["wall_error"] = error.detach()
         return torch.stack(parts).sum(), errors
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from eform.data.sources import DataSettings
 from eform.defaults import default
 from eform.errors import require
 from eform.labelling.springs import SpringSettings
+from eform.labelling.walls import WallSettings
 from eform.model.network import NetworkSettings
 
 
@@ -139,6 +140,7 @@ class RunSettings:
     forces: ForceSettings = field(default_factory=ForceSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+    walls: WallSettings = field(default_factory=WallSettings)
 
     def __post_init__(self) -> None:
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
