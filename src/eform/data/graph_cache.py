@@ -1,7 +1,7 @@
 """Every row's graph, built once in parallel and mapped into memory."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from eform.crystal.checks import check_geometry
 from eform.crystal.graph import find_nodes, graph_arrays
 from eform.crystal.neighbors import GraphSettings
 from eform.data.cache import cached_folder
 from eform.data.table import CrystalTable, ranges
 from eform.errors import InputError
+from eform.model.native.choice import atom_graph_arrays
 from eform.parallel import ordered_map
 
 CHUNK_ROWS = 128
@@ -136,13 +138,8 @@ def _build_chunk(
     table_folder: Path, settings: GraphSettings, symmetry: float, forces: bool, rows: range
 ) -> dict[str, np.ndarray]:
     table = CrystalTable.open(table_folder)
-    crystals = []
-    for row in rows:
-        try:
-            crystals.append(find_nodes(table.crystal(row), settings, symmetry))
-        except InputError as error:
-            raise InputError(f"row {row + 1} ({table.ids[row]}): {error}") from error
-    arrays = graph_arrays(crystals, settings)
+    arrays = _atom_graphs(table, settings, rows) if forces else None
+    arrays = arrays or _orbit_graphs(table, settings, symmetry, rows)
     # Stored senders count from their own crystal's first node.
     first = np.cumsum(arrays["nodes"]) - arrays["nodes"]
     arrays["sender"] -= first[arrays["batch"], None]
@@ -151,3 +148,27 @@ def _build_chunk(
         arrays["pairs"] = np.bincount(owner, minlength=len(rows))
         _shift_pairs(arrays, -first[owner], arrays["sender"].size, -1)
     return {name: arrays[name].astype(dtype) for name, dtype in _columns(forces).items()}
+
+
+def _atom_graphs(
+    table: CrystalTable, settings: GraphSettings, rows: range
+) -> dict[str, np.ndarray] | None:
+    """The quick way, which cannot name a row that it refuses: it then gives None."""
+    crystals = [table.crystal(row) for row in rows]
+    with suppress(InputError):
+        for crystal in crystals:
+            check_geometry(crystal)
+        return atom_graph_arrays(crystals, settings)
+    return None
+
+
+def _orbit_graphs(
+    table: CrystalTable, settings: GraphSettings, symmetry: float, rows: range
+) -> dict[str, np.ndarray]:
+    crystals = []
+    for row in rows:
+        try:
+            crystals.append(find_nodes(table.crystal(row), settings, symmetry))
+        except InputError as error:
+            raise InputError(f"row {row + 1} ({table.ids[row]}): {error}") from error
+    return graph_arrays(crystals, settings)
