@@ -231,6 +231,20 @@ def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
         assert all(map(torch.equal, ours, native()))
 
 
+@pytest.mark.parametrize(
+    "settings", [NetworkSettings(2, 96, 32), NETWORKS["local"]], ids=["all", "some"]
+)
+def test_force_terms_in_bf16_differ_by_its_rounding_alone(settings):
+    network, graph = random_network(settings), build_graph(awkward_cells(), GRAPH)
+    results = []
+    for bf16 in (False, True):
+        response = NativePasses(network, bf16).respond(graph)
+        loss = sum(output.square().sum() for output in response)
+        results.append([*response, *torch.autograd.grad(loss, list(network.parameters()))])
+    for exact, rounded in zip(*results, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.04 * exact.norm()
+
+
 def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():
     network = random_network(SMALL)
     passes, graph = NativePasses(network), build_graph(awkward_cells(), GRAPH)

@@ -19,10 +19,7 @@ from eform.training.settings import RunSettings
 
 
 class Passes:
-    """`energies` (atomic, [N]) and `respond` both have gradients by the weights.
-
-    `precision` is that of `energies`. The native engine takes force terms in fp32, always.
-    """
+    """`energies` (atomic, [N]) and `respond` both have gradients by the weights."""
 
     energies: Callable[[CrystalGraph], Tensor]
     respond: Callable[[CrystalGraph], Response]
@@ -35,11 +32,9 @@ class Passes:
         )
         if self.native:
             bf16 = bf16 and has_bf16_kernel(network.settings, settings.graph)
-            passes = NativePasses(network)
+            passes = NativePasses(network, bf16)
             self.energies = partial(fused_energies, network) if bf16 else passes.energies
-            self.respond = passes.respond
-            if not bf16:
-                self.one_step = passes.one_step
+            self.respond, self.one_step = passes.respond, passes.one_step
         else:
             forward: Callable[..., Tensor] = network.forward
             self.respond = partial(respond, network, create_graph=True)

@@ -73,7 +73,7 @@ class Shape(ctypes.Structure):
         (name, c_int32)
         for name in (
             *("blocks", "unpadded_width", "width", "edge_width"),
-            *("channels", "degree", "cell_mean"),
+            *("channels", "degree", "cell_mean", "bf16"),
         )
     )
 

@@ -1,8 +1,9 @@
 """The C++ engine as a differentiable function of the network's weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,22 +18,25 @@ from eform.model.network import Network
 
 
 class NativePasses:
-    """Energies, forces and virials of a graph on the CPU, in fp32. Its padding costs nothing."""
+    """Energies, forces and virials of a graph on the CPU. Its padding costs nothing.
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    With `bf16`, the factors of matrix products are rounded to that, and all else stays in fp32.
+    """
+
+    def __init__(self, network: Network, bf16: bool = False) -> None:
+        self.network, self._shape = network, shape_of(network.settings, bf16)
         # A workspace holds a pass's tape until its gradient is taken, and then serves another.
         self._idle: dict[bool, list[Workspace]] = {False: [], True: []}
-        self._weights: Tensor | None = None
+        self._join: Callable[[Network], Tensor] = joined_weights
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
         """Passes within it share one copy of the weights, and need one backward pass together."""
-        self._weights = joined_weights(self.network)
+        self._join = cache(joined_weights)
         try:
             yield
         finally:
-            self._weights = None
+            self._join = joined_weights
 
     def energies(self, graph: CrystalGraph) -> Tensor:
         """Each node's atomic energy, [N]."""
@@ -44,9 +48,8 @@ class NativePasses:
         return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
 
     def _apply(self, graph: CrystalGraph, slopes: bool) -> tuple[Tensor, ...]:
-        weights = joined_weights(self.network) if self._weights is None else self._weights
         outputs: tuple[Tensor, ...] = _Step.apply(
-            weights, shape_of(self.network.settings), graph, slopes, self._idle[slopes]
+            self._join(self.network), self._shape, graph, slopes, self._idle[slopes]
         )
         return outputs
 

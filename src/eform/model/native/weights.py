@@ -15,7 +15,7 @@ from eform.model.network import Network, NetworkSettings
 WIDEST_VECTOR, CHANNEL_VECTOR, ELEMENT_ROWS, MAX_DEGREE = 16, 8, 128, 8
 
 
-def shape_of(settings: NetworkSettings) -> Shape:
+def shape_of(settings: NetworkSettings, bf16: bool = False) -> Shape:
     return Shape(
         settings.blocks,
         settings.width,
@@ -24,6 +24,7 @@ def shape_of(settings: NetworkSettings) -> Shape:
         settings.angle_channels + -settings.angle_channels % CHANNEL_VECTOR,
         settings.degree,
         settings.cell_mean,
+        bf16,
     )
 
 

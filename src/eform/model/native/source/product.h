@@ -2,7 +2,7 @@
 #pragma once
 #include <algorithm>
 
-#include "rows.h"
+#include "pairs.h"
 
 // A tile of sums fills the registers: 16 of them with AVX2 or SSE, 32 with AVX-512 or NEON.
 constexpr int TILE_ROWS = 6;
@@ -18,7 +18,7 @@ struct Product {
     int depth;
 };
 
-template <bool LEFT_TRANSPOSED, class Vector, int VECTORS, int HEIGHT>
+template <bool LEFT_TRANSPOSED, bool PAIRS, class Vector, int VECTORS, int HEIGHT>
 INLINE void multiply_tile(const Product& product, int row) {
     constexpr int STEP = lanes_of<Vector>;
     const Rows out = product.out.from(row), start = product.start.from(row);
@@ -36,8 +36,13 @@ INLINE void multiply_tile(const Product& product, int row) {
         UNROLLED_FOR (int j = 0; j < VECTORS; j++)
             factors[j] = load<Vector>(right + k * right_stride + j * STEP);
         UNROLLED_FOR (int i = 0; i < HEIGHT; i++) {
-            const float x = LEFT_TRANSPOSED ? left[k * stride + i] : left[i * stride + k];
-            UNROLLED_FOR (int j = 0; j < VECTORS; j++) sums[i][j] += x * factors[j];
+            const float* x = left + (LEFT_TRANSPOSED ? k * stride + i : i * stride + k);
+            UNROLLED_FOR (int j = 0; j < VECTORS; j++)
+                if constexpr (PAIRS)
+                    sums[i][j] =
+                        add_pair_products(sums[i][j], broadcast_pair(x), (LaneBits)factors[j]);
+                else
+                    sums[i][j] += *x * factors[j];
         }
     }
     if (start)
@@ -48,17 +53,17 @@ INLINE void multiply_tile(const Product& product, int row) {
 }
 
 // One panel of columns stays in the first cache while all rows pass.
-template <bool LEFT_TRANSPOSED, class Vector, int VECTORS>
+template <bool LEFT_TRANSPOSED, bool PAIRS, class Vector, int VECTORS>
 __attribute__((noinline)) void multiply_panel(const Product product, int rows) {
     int row = 0;
     // A tile of under four rows waits on its own sums, so eight rows go as two fours.
     for (; rows - row >= TILE_ROWS && rows - row != 8; row += TILE_ROWS)
-        multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, TILE_ROWS>(product, row);
+        multiply_tile<LEFT_TRANSPOSED, PAIRS, Vector, VECTORS, TILE_ROWS>(product, row);
     for (; rows - row >= 4; row += 4)
-        multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 4>(product, row);
-    if (rows - row == 3) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 3>(product, row);
-    if (rows - row == 2) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 2>(product, row);
-    if (rows - row == 1) multiply_tile<LEFT_TRANSPOSED, Vector, VECTORS, 1>(product, row);
+        multiply_tile<LEFT_TRANSPOSED, PAIRS, Vector, VECTORS, 4>(product, row);
+    if (rows - row == 3) multiply_tile<LEFT_TRANSPOSED, PAIRS, Vector, VECTORS, 3>(product, row);
+    if (rows - row == 2) multiply_tile<LEFT_TRANSPOSED, PAIRS, Vector, VECTORS, 2>(product, row);
+    if (rows - row == 1) multiply_tile<LEFT_TRANSPOSED, PAIRS, Vector, VECTORS, 1>(product, row);
 }
 
 constexpr int panel_width(int columns_left) {
@@ -68,7 +73,8 @@ constexpr int panel_width(int columns_left) {
 }
 
 // A weight gradient has its left side transposed. Any other product has its right side in panels.
-template <bool GRADIENT>
+// With PAIRS, both sides are pairs of bf16, and the columns are whole vectors.
+template <bool GRADIENT, bool PAIRS = false>
 __attribute__((noinline)) void multiply(const Product& whole, int rows, int columns) {
     for (int column = 0, width; column < columns; column += width) {
         width = panel_width(columns - column);
@@ -78,12 +84,14 @@ __attribute__((noinline)) void multiply(const Product& whole, int rows, int colu
         if (panel.start) panel.start.data += column;
         panel.out.data += column;
         if (width == TILE_VECTORS * LANES)
-            multiply_panel<GRADIENT, Lanes, TILE_VECTORS>(panel, rows);
+            multiply_panel<GRADIENT, PAIRS, Lanes, TILE_VECTORS>(panel, rows);
         else if (width == 2 * LANES)
-            multiply_panel<GRADIENT, Lanes, 2>(panel, rows);
+            multiply_panel<GRADIENT, PAIRS, Lanes, 2>(panel, rows);
+        else if constexpr (PAIRS)
+            multiply_panel<GRADIENT, PAIRS, Lanes, 1>(panel, rows);
         else
             for (int n = 0; n < width; n += CHANNEL_LANES) {
-                multiply_panel<GRADIENT, ChannelLanes, 1>(panel, rows);
+                multiply_panel<GRADIENT, PAIRS, ChannelLanes, 1>(panel, rows);
                 panel.right.data += CHANNEL_LANES, panel.out.data += CHANNEL_LANES;
                 if (panel.start) panel.start.data += CHANNEL_LANES;
             }
@@ -94,10 +102,19 @@ __attribute__((noinline)) void multiply(const Product& whole, int rows, int colu
 struct Factor {
     Rows panels;
     int depth = 0, columns = 0;
+    bool bf16 = false;
 
     Factor() = default;
-    Factor(Arena& arena, Rows from, int depth, int columns, bool transposed)
-        : panels(arena.rows(depth, columns)), depth(depth), columns(columns) {
+    // Sides that are too short for whole vectors of pairs stay in fp32.
+    Factor(Arena& arena, Rows from, int depth, int columns, bool transposed, bool in_bf16 = false)
+        : depth(depth), columns(columns), bf16(in_bf16 && depth % 32 == 0 && columns % 32 == 0) {
+        if (bf16) {
+            Arena& room = pairs_arena();
+            from = transposed ? pair_columns(room, from, columns, depth)
+                              : pair_rows(room, from, depth, columns);
+            depth /= 2;
+        }
+        panels = arena.rows(depth, columns);
         float* to = panels.data;
         for (int column = 0, width; column < columns; column += width) {
             width = panel_width(columns - column);
@@ -111,7 +128,9 @@ struct Factor {
     }
 
     void apply(Rows in, int rows, Rows out, Rows start = {}) const {
-        multiply<false>({in, panels, start, out, depth}, rows, columns);
+        if (!bf16) return multiply<false>({in, panels, start, out, depth}, rows, columns);
+        const Rows pairs = pair_columns(pairs_arena(), in, rows, depth);
+        multiply<false, true>({pairs, panels, start, out, depth / 2}, rows, columns);
     }
     template <bool VALUES_KNOWN>
     void apply(TwoPlanes<VALUES_KNOWN> in, int rows, TwoPlanes<VALUES_KNOWN> out,
@@ -128,7 +147,13 @@ struct Layer {
 
     void add_gradient(float* gradients, Rows by_output, Rows input, int rows) const {
         const Rows sum{gradients + offset, forward.depth};
-        multiply<true>({by_output, input, sum, sum, rows}, forward.columns, forward.depth);
+        const int outputs = forward.columns, inputs = forward.depth;
+        if (!forward.bf16)
+            return multiply<true>({by_output, input, sum, sum, rows}, outputs, inputs);
+        Arena& room = pairs_arena();
+        const Rows left = pair_rows(room, by_output, rows, outputs);
+        const Rows right = pair_rows(room, input, rows, inputs);
+        multiply<true, true>({left, right, sum, sum, (rows + 1) / 2}, outputs, inputs);
     }
     void add_gradient(float* gradients, DualRows by_output, DualRows input, int rows) const {
         add_gradient(gradients, by_output.tangent, input.value, rows);

@@ -6,7 +6,7 @@ constexpr int RADIAL_SIZE = 32, ELEMENT_ROWS = 128, MAX_DEGREE = 8;
 
 // As `Shape` in `weights.py`. The widths and the channels include their padding.
 struct Shape {
-    int32_t blocks, unpadded_width, width, edge_width, channels, degree, cell_mean;
+    int32_t blocks, unpadded_width, width, edge_width, channels, degree, cell_mean, bf16;
 
     int hidden_width() const { return 2 * width; }
     int invariants() const { return degree * channels; }
@@ -49,8 +49,8 @@ public:
         };
         auto layer = [&](int outputs, int inputs) {
             const Rows matrix{const_cast<float*>(joined) + count, inputs};
-            const Layer next{{arena, matrix, inputs, outputs, true},
-                             {arena, matrix, outputs, inputs, false},
+            const Layer next{{arena, matrix, inputs, outputs, true, bool(shape.bf16)},
+                             {arena, matrix, outputs, inputs, false, bool(shape.bf16)},
                              count};
             count += outputs * inputs;
             return next;
