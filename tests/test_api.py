@@ -1,5 +1,6 @@
 import io
 from dataclasses import replace
+from unittest.mock import Mock
 
 import nbformat
 import numpy as np
@@ -182,6 +183,14 @@ def test_a_bar_stays_out_of_logs(monkeypatch, terminal):
     monkeypatch.setattr("sys.stderr", stream := Stream())
     assert list(progress.progress(range(3), "Counting")) == [0, 1, 2]
     assert ("Counting" in stream.getvalue()) == terminal
+
+
+def test_a_log_gets_plain_lines_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", Mock(monotonic=lambda: 25 * len(done)))
+    done = []
+    for item in progress.logged_progress(range(7), "EMT", 7):
+        done.append(item)
+    assert capsys.readouterr().err == "EMT: 3 of 7 done\nEMT: 6 of 7 done\n"
 
 
 def test_the_example_notebook_runs_and_shows_bars(tmp_path):

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -136,3 +137,16 @@ def test_fine_tuning_adds_elements_and_counts_the_test_rows_seen_before(tmp_path
 def test_a_production_model_trains_on_every_row(tmp_path, data):
     metrics = train_fold(toy_settings(tmp_path, data, fold="all", refit=True))
     assert (metrics["training"]["rows"], metrics["validation"], metrics["test"]) == (60, None, None)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_a_log_gets_a_line_for_each_validation_and_no_bar(
+    tmp_path, data, monkeypatch, capsys, caplog, terminal
+):
+    monkeypatch.setattr("eform.training.monitor.shows_bars", lambda: terminal)
+    with caplog.at_level("INFO", "eform"):
+        train_fold(toy_settings(tmp_path, data, steps=4))
+    shares = re.findall(r"fold_0: (\d+)% done, validation MAE [\d.]+ meV/atom", caplog.text)
+    assert shares == ([] if terminal else ["50", "100"])
+    err = capsys.readouterr().err
+    assert ("\r" in err, "validation MAE" in err) == (terminal, terminal)

@@ -16,6 +16,7 @@ from eform.data.folds import OFFICIAL_ROWS, official_test_folds
 from eform.data.json_stream import stream_items
 from eform.data.table import Row
 from eform.errors import InputError, one_line
+from eform.progress import shows_bars
 from eform.storage import cache_root, naming_full_disk
 
 DEFAULT_TASK = "mp_e_form"
@@ -131,7 +132,7 @@ def fetch(task: str = DEFAULT_TASK) -> Path:
             failures.append("the cached copy was damaged, and is deleted")
             target.unlink()
         for url in wanted.urls:
-            download = pooch.HTTPDownloader(progressbar=True, timeout=TIMEOUTS)
+            download = pooch.HTTPDownloader(progressbar=shows_bars(), timeout=TIMEOUTS)
             try:
                 pooch.retrieve(url, wanted.sha256, target.name, target.parent, None, download)
                 return target

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from eform.errors import DivergedError
 from eform.model.target import FORMATION_ENERGY
+from eform.progress import shows_bars
 from eform.storage import atomic_path, write_csv
 from eform.training import hardware
 from eform.training.folder import RunFolder
@@ -88,7 +89,7 @@ class Monitor(Callback):
             bar_format=BAR,
             mininterval=1.0,
             smoothing=0.05,
-            disable=not trainer.is_global_zero,
+            disable=not (trainer.is_global_zero and shows_bars()),
         )
 
     def on_train_batch_end(
@@ -112,6 +113,8 @@ class Monitor(Callback):
         if passed(LOG_POINTS) or passed(settings.validations):
             row = {"steps": trainer.global_step, "epochs": batch["epochs"], "seconds": seconds}
             self._log(trainer, {**row, "lr": outputs["lr"]}, passed(settings.validations))
+        if trainer.is_global_zero and passed(settings.validations):
+            self._show(module.progress, self.history[-1].get("val_mae"))
         trainer.should_stop = module.progress >= 1
         if trainer.should_stop or seconds - self._saved_at >= 60 * settings.checkpoint_minutes:
             trainer.save_checkpoint(self.folder.checkpoint, weights_only=False)
@@ -119,6 +122,16 @@ class Monitor(Callback):
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self._bar.close()
+
+    def _show(self, progress: float, mae: float | None) -> None:
+        """On the bar, or else in a line that suits a log file."""
+        score = "" if mae is None else f"validation MAE {self._target.show(mae)}"
+        if shows_bars():
+            self._bar.set_postfix_str(score)
+        else:
+            log.info(
+                "%s: %.0f%% done%s", self.folder.path.name, 100 * progress, score and f", {score}"
+            )
 
     def _log(self, trainer: Trainer, row: dict[str, float], validate: bool) -> None:
         for name, errors in self._errors.items():
@@ -133,8 +146,6 @@ class Monitor(Callback):
             with hardware.full_precision():
                 scores = self.validate()
             row |= scores if isinstance(scores, Mapping) else {"val_mae": scores}
-            if "val_mae" in row:
-                self._bar.set_postfix_str(f"validation MAE {self._target.show(row['val_mae'])}")
         self.history.append(row)
         names = dict.fromkeys([*(name for one in self.history for name in one), "val_mae"])
         columns = sorted(names, key=lambda name: name.startswith("val_"))

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from eform.data.corpus import Corpus
 from eform.errors import InputError
 from eform.evaluation.ordering.workers import run_jobs
 from eform.inference.relaxation import MODES, RelaxSettings
+from eform.progress import logged_progress
 from eform.storage import naming_full_disk, read_record, write_json, write_text
 
 FORMAT = 1
@@ -85,7 +85,7 @@ def run_potential(
             naming_full_disk(path := folder / "rows.jsonl"),
             path.open("a", encoding="utf-8") as file,
         ):
-            for index, outcome in tqdm(outcomes, potential.name, len(jobs), unit="row"):
+            for index, outcome in logged_progress(outcomes, potential.name, len(jobs)):
                 row, mode = todo[index]
                 print(json.dumps({"mode": mode, "id": row.id, **outcome}), file=file, flush=True)
 
