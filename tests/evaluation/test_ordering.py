@@ -10,6 +10,7 @@ from calculators import Troubled, downloading, fragile_eform
 from support import FIXTURES, read_csv, toy_rows, toy_settings, write_parquet
 
 from eform import Calculator, InputError
+from eform.cli import main
 from eform.cli.evaluate_ordering import _potential
 from eform.crystal.record import as_crystal
 from eform.crystal.symmetry import prototype
@@ -19,6 +20,7 @@ from eform.data.folds import split_rows
 from eform.evaluation.ordering.leaderboard import collect
 from eform.evaluation.ordering.outcomes import evaluate
 from eform.evaluation.ordering.runner import Potential, run_potential
+from eform.inference.domain import TOO_OPEN
 from eform.inference.relaxation import RelaxSettings
 from eform.model import named
 from eform.reports.ordering import write_report
@@ -166,3 +168,13 @@ def test_the_default_stays_matbench_and_a_corpus_keeps_its_caveat(tmp_path, monk
     standings = collect(replace(corpus, caveat="GGA & r2SCAN"), [FIXTURES / "format_1/ordering"])
     write_report(standings, tmp_path / "report.html")
     assert "GGA &amp; r2SCAN" in (tmp_path / "report.html").read_text()
+
+
+def test_doubts_stay_with_their_rows_and_are_counted_in_one_line(tmp_path, capfd):
+    rows = [{"id": f"a={a}", "atoms": bulk("Cu", a=a), "e_form": a} for a in (3.6, 6.0)]
+    corpus = ["corpus=file", f"corpus.path={write_parquet(tmp_path / 'cu.parquet', rows)}"]
+    settings = ["task=ordering", "modes=[sp]", "workers=1", f"out_dir={tmp_path}"]
+    assert main.run("evaluate", [*settings, *corpus]) == 0
+    assert [row["note"] for row in read_csv(tmp_path / "rows.csv")] == ["", TOO_OPEN]
+    err = capfd.readouterr().err
+    assert (err.count("1 of 2 rows are in doubt"), TOO_OPEN in err) == (1, False)

@@ -26,7 +26,7 @@ from eform.storage import write_csv
 LARGE_VOLUME_CHANGE = 0.25
 ROW_COLUMNS = [
     *("potential", "mode", "id", "element", "atoms", "seen", "status", "dft", "energy"),
-    *("converged", "steps", "volume_change", "displacement", "seconds", "error"),
+    *("converged", "steps", "volume_change", "displacement", "seconds", "error", "note"),
 ]
 PAIR_COLUMNS = ["mode", "rows", "first", "second", "metric", "difference", "low", "high"]
 

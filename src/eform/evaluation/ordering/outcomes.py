@@ -6,8 +6,10 @@ from typing import Any
 
 from ase import Atoms
 
+from eform.crystal.record import as_crystal
 from eform.errors import UnsupportedElementError, one_line
 from eform.inference.batch_relaxation import relax_many
+from eform.inference.calculator import Calculator
 from eform.inference.relaxation import Relaxed, RelaxSettings, relax
 
 Job = tuple[Atoms, str]
@@ -20,7 +22,7 @@ def evaluate(
     """Yield each job's key and outcome as it ends, with the seconds since the one before."""
     started = time.perf_counter()
     for key, end in _ends(jobs, calculator, settings):
-        yield key, _outcome(end, time.perf_counter() - started)
+        yield key, _outcome(end, time.perf_counter() - started) | _note(end, calculator)
         started = time.perf_counter()
 
 
@@ -47,6 +49,14 @@ def _ends(
             return
         for key, job in unfinished.items():
             yield from _ends({key: job}, calculator, settings)
+
+
+def _note(end: Relaxed | Exception, calculator: Any) -> Outcome:
+    """Why an eform model is out of its depth where the row ended, if it is."""
+    if isinstance(end, Exception) or not isinstance(calculator, Calculator):
+        return {}
+    doubts = calculator.predictor.doubts(as_crystal(end.atoms))
+    return {"note": "; ".join(doubts)} if doubts else {}
 
 
 def failure(reason: str) -> Outcome:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
@@ -11,6 +12,7 @@ import torch
 
 from eform.errors import InputError, one_line
 from eform.evaluation.ordering.outcomes import Job, Outcome, evaluate, failure
+from eform.inference.domain import OutOfDepthWarning
 from eform.inference.relaxation import RelaxSettings
 from eform.parallel import chunks
 
@@ -140,6 +142,7 @@ def _serve(
         except Exception as error:
             pipe.send(failure(one_line(error)))
             return
+        warnings.simplefilter("ignore", OutOfDepthWarning)  # each row has its note instead
         pipe.send({"status": "loaded"})
         while True:
             for ended in evaluate(pipe.recv(), calculator, settings):
