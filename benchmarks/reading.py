@@ -1,6 +1,6 @@
 """Read the same CIFs with this tree and with another checkout, and compare results and CPU time.
 
-    python benchmarks/reading.py --against ../eform-before --data mp_e_form.parquet
+    python benchmarks/reading.py --beside ../eform-before --data mp_e_form.parquet
 
 The CIFs are crystals of the data set, written by pymatgen: half in P 1, half with their symmetry.
 Each reader runs in a process of its own, the two in turn. Imports are timed apart.
@@ -14,7 +14,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from checkouts import HERE, environment
+from checkouts import add_checkout_option, checkouts, environment
 from common import data_parser, fold_zero
 from pymatgen.core import Structure
 from pymatgen.io.cif import CifWriter
@@ -65,11 +65,11 @@ def is_same(first: list | None, second: list | None) -> bool:
 
 def main() -> None:
     parser = data_parser(__doc__)
-    parser.add_argument("--against", type=Path, required=True, help="the other checkout")
+    add_checkout_option(parser)
     parser.add_argument("--files", type=int, default=10_000)
     parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
     arguments = parser.parse_args()
-    checkouts = {"this": HERE.parent, "other": arguments.against.resolve()}
+    trees = checkouts(arguments.beside)
     data, split = fold_zero(arguments.data)
     rows = np.random.default_rng(0).choice(split.train, arguments.files, replace=False)
     warnings.simplefilter("ignore")  # pymatgen remarks on elements and labels
@@ -78,11 +78,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             write_cifs(data.table, rows[part::2], tolerance, Path(folder))
             rounds = [
-                {name: read_with(checkout, Path(folder)) for name, checkout in checkouts.items()}
+                {name: read_with(tree, Path(folder)) for name, tree in trees.items()}
                 for _ in range(arguments.repeats)
             ]
-        same = sum(map(is_same, *(result["crystals"] for result in rounds[0].values())))
-        for name in checkouts:
+        crystals = [result["crystals"] for result in rounds[0].values()]
+        same = sum(map(is_same, *crystals)) if arguments.beside else ""
+        for name in trees:
             best = min((results[name] for results in rounds), key=lambda run: run["seconds"])
             print(
                 f"{kind},{len(best['crystals'])},{name},{best['imports']:.2f},"
