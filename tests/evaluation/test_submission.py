@@ -58,6 +58,8 @@ def test_the_script_gives_settings_that_training_takes(folds, tmp_path, monkeypa
         patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
         runpy.run_path(str(folder / "reproduce.py"))
     assert [command[3] for command in commands] == ["train"] * 5 + ["evaluate"]
+    assert all("graph.neighbors=8" in command for command in commands[:5])
+    assert (folder / "reproduce.py").read_text().count("graph.neighbors=") == 1
     assert run("train", [*commands[0][4:], "--cfg", "job"]) == 0
     assert "  neighbors: 8\n" in capsys.readouterr().out
 

@@ -15,12 +15,13 @@ _SCRIPT = '''"""Reproduce this submission: it trains the five folds, then writes
 import subprocess
 import sys
 
+SHARED = {shared}
 FOLDS = {folds}
 SCORING = {scoring}
 
 eform = [sys.executable, "-m", "eform"]
 for settings in FOLDS:
-    subprocess.run([*eform, "train", *settings], check=True)
+    subprocess.run([*eform, "train", *SHARED, *settings], check=True)
 subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
 '''
 
@@ -55,7 +56,13 @@ def script(tasks: Sequence[list[Fold]]) -> str:
     scoring = ["run_dir=runs/submission", f"members={_listed(members)}"]
     if len(tasks) > 1:
         scoring.append(f"merge={_listed([_listed(own) for own in run_dirs[1:]])}")
-    return _SCRIPT.format(folds=json.dumps(overrides, indent=4), scoring=json.dumps(scoring))
+    shared = [setting for setting in overrides[0] if all(setting in own for own in overrides)]
+    own_settings = [[setting for setting in own if setting not in shared] for own in overrides]
+    return _SCRIPT.format(
+        shared=json.dumps(shared, indent=4),
+        folds=json.dumps(own_settings, indent=4),
+        scoring=json.dumps(scoring),
+    )
 
 
 def _override(key: str, value: Any) -> str:
