@@ -1,6 +1,10 @@
+import logging
 import os
+from contextlib import contextmanager
+from unittest.mock import patch
 
 import pytest
+import torch
 from hypothesis import settings
 from support import ROOT, random_model
 
@@ -29,6 +33,39 @@ def private_environment(tmp_path_factory):
     # Built engines are keyed by their source, so test runs can share them.
     os.environ.setdefault("EFORM_ENGINE_CACHE", str(ROOT / "build" / "engine"))
     is_native("auto")
+
+
+@contextmanager
+def process_state_restored():
+    """Training, Lightning and Hydra set these for the whole process, as a program may."""
+    root = logging.getLogger()
+    settings = [
+        (torch.get_num_threads, torch.set_num_threads),
+        (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+        (root.getEffectiveLevel, root.setLevel),
+    ]
+    before, handlers = [read() for read, _ in settings], list(root.handlers)
+    torch.manual_seed(0)
+    with patch.dict(os.environ):
+        yield
+    root.handlers[:] = handlers  # Hydra's writes to a captured stream that is about to close
+    for (read, write), value in zip(settings, before, strict=True):
+        if read() != value:
+            write(value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def independent_file():
+    """A module's fixtures are built before any test's own."""
+    with process_state_restored():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def independent_test():
+    with process_state_restored():
+        yield
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import sys
 
 import psutil
 import pytest
-import torch
 import yaml
 from support import ROOT, eform_command, read_csv, run_eform, toy_rows, wait_until, write_parquet
 
@@ -138,11 +137,7 @@ def test_each_trial_of_a_sweep_has_two_ranks_with_its_threads(train, tmp_path, m
     monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
     sweep = [*train[1:], "sweep=optuna", "hydra.sweeper.n_trials=2", f"trainer.threads={threads}"]
     sweep += ["schedule.unit=epochs", "schedule.length=1", "trainer.accelerator=cpu"]
-    before = torch.get_num_threads()
-    try:
-        assert run("train", [*sweep, "trainer.devices=2"]) == 0
-    finally:
-        torch.set_num_threads(before)
+    assert run("train", [*sweep, "trainer.devices=2"]) == 0
     trials = [json.loads(p.read_text()) for p in tmp_path.glob("runs/sweep/*/*/metrics.json")]
     done = [(trial["training"]["steps"], trial["training"]["threads"]) for trial in trials]
     assert done == [(5, threads)] * 2  # nine batches, two in a step

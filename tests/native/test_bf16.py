@@ -36,13 +36,6 @@ def emulated_where_it_must_be(monkeypatch):
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
 
 
-@pytest.fixture
-def restored_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def mixed_graph(neighbors):
     """More than one chunk of nodes, with an atom that has no edges, and whole tiles of padding."""
     lonely = Atoms("Cs", cell=[20] * 3, pbc=True)
@@ -62,9 +55,7 @@ def mixed_graph(neighbors):
         pytest.param(NetworkSettings(1, 512, 256, 16, 8), 64, id="largest", marks=SLOW_IF_EMULATED),
     ],
 )
-def test_energies_and_every_gradient_are_those_of_the_plain_network(
-    settings, neighbors, restored_threads
-):
+def test_energies_and_every_gradient_are_those_of_the_plain_network(settings, neighbors):
     assert can_fuse(settings, neighbors)
     torch.manual_seed(0)
     network, graph = Network(settings), mixed_graph(neighbors)

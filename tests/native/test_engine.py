@@ -71,13 +71,6 @@ def build(request, tmp_path_factory):
         yield request.param
 
 
-@pytest.fixture
-def restored_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def rattled(atoms, size=0.05):
     atoms.rattle(size, seed=1)
     return atoms
@@ -139,7 +132,7 @@ def test_random_cells_agree_with_any_open_axes(seed, neighbors, pbc):
 
 
 @pytest.mark.parametrize("atoms", [8 * 3**3, 8 * 4**3], ids=["partly kept", "computed again"])
-def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms, restored_threads):
+def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms):
     # Wide edges, so that a few hundred atoms pass the limit.
     network = random_network(NetworkSettings(2, 16, 16, 1400, 1))
     engine, small = NativeEngine(network, GRAPH), rattled(salt())
@@ -150,7 +143,7 @@ def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms, restored_thr
     assert many.virial / atoms == pytest.approx(one.virial / 8, abs=1e-4)
 
 
-def test_neither_the_batch_nor_the_threads_change_a_bit(restored_threads):
+def test_neither_the_batch_nor_the_threads_change_a_bit():
     engine = NativeEngine(random_network(SMALL), GRAPH)
     crystals = [*map(as_crystal, map(random_crystal, range(30))), as_crystal(rattled(salt() * 3))]
     torch.set_num_threads(1)
@@ -198,7 +191,7 @@ def test_the_engine_follows_its_network_through_changes_and_pickles():
 
 @pytest.mark.parametrize("with_forces", [False, True], ids=["energy", "forces"])
 @pytest.mark.parametrize("settings", NETWORKS.values(), ids=NETWORKS)
-def test_every_weight_gradient_agrees(settings, with_forces, restored_threads):
+def test_every_weight_gradient_agrees(settings, with_forces):
     crystals = [*awkward_cells(), *map(as_crystal, map(random_crystal, range(12)))]
     crystals.append(as_crystal(rattled(salt() * (2, 3, 3))))  # more than one chunk
     atoms, network = sum(map(len, crystals)), random_network(settings)
@@ -260,7 +253,7 @@ def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():
 
 @pytest.mark.parametrize("shape", [(3, 1), (8, 64), (70, 33), (48, 48), (100, 130)])
 @pytest.mark.parametrize("rank", [0, 2, 200])
-def test_orthogonalising_agrees(shape, rank, restored_threads):
+def test_orthogonalising_agrees(shape, rank):
     torch.manual_seed(0)
     torch.set_num_threads(2)
     matrices = torch.randn(3, shape[0], rank) @ torch.randn(3, rank, shape[1])

@@ -171,10 +171,7 @@ def test_scoring_never_uses_tf32(tmp_path, frames, monkeypatch):
 
     monkeypatch.setattr(Member, "evaluate", spy)
     torch.set_float32_matmul_precision("high")  # as training on a GPU leaves it
-    try:
-        train_fold(force_settings(tmp_path, frames, 1))
-    finally:
-        torch.set_float32_matmul_precision("highest")
+    train_fold(force_settings(tmp_path, frames, 1))
     assert seen == {"highest"}
 
 
