@@ -51,7 +51,10 @@ def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_pa
     assert "died twice" in rows.error["Au"]
 
 
-def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
+def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path, monkeypatch):
+    # Time passes only once nickel hangs, so a slow machine makes no other row late.
+    clock = Mock(monotonic=lambda: 6 * (tmp_path / "tried-Ni").exists())
+    monkeypatch.setattr("eform.evaluation.ordering.workers.time", clock)
     corpus = corpus_with("Ni", "Pd", "Al", "Ar", "Pt")
     run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, RelaxSettings(), timeout=5)
     standings = collect(corpus, [tmp_path])

@@ -146,10 +146,14 @@ def test_a_damaged_shard_is_named(folder, tmp_path):
 
 
 def test_the_run_survives_its_teacher():
-    worker = Worker(partial(Labeller, Fragile(), None, None, {"small": 1.0}), timeout=3)
+    worker = Worker(partial(Labeller, Fragile(), None, None, {"small": 1.0}), timeout=600)
     jobs = [(as_crystal(bulk(metal)), 0, (0, 0)) for metal in ("Au", "Ni", "Ag", "Al", "Cu")]
+    families, running = [], worker.families(jobs)
     try:
-        families = list(worker.families(jobs))
+        for crystal, *_ in jobs:
+            # Only the stalled job has a short limit, so a slow machine makes no other late.
+            worker.timeout = 0.1 if crystal.formula == "Ag" else 600
+            families.append(next(running))
     finally:
         worker.stop()
     reasons = ["teacher died", "teacher failed", "teacher hung", "absurd force or stress"]

@@ -1,5 +1,7 @@
 import re
 from dataclasses import replace
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 from ase.build import bulk
@@ -96,7 +98,8 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, data, monkeypatch, u
     assert first == second
 
 
-def test_a_wall_time_schedule_decays_to_zero(tmp_path, data):
+def test_a_wall_time_schedule_decays_to_zero(tmp_path, data, monkeypatch):
+    monkeypatch.setattr("eform.training.schedule.time", Mock(monotonic=count(0, 0.1).__next__))
     settings = toy_settings(tmp_path, data, schedule=ScheduleSettings(0.05, "minutes", 0))
     assert train_fold(settings)["training"]["seconds"] >= 3
     rates = [float(row["lr"]) for row in read_csv(tmp_path / "fold_0/history.csv")]
