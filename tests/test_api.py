@@ -72,6 +72,8 @@ def test_a_doubt_is_a_warning_and_a_note(model):
     with pytest.warns(OutOfDepthWarning, match="1 in doubt.* 1: the volume is far below"):
         table = eform.predict([salt(), bulk("MgO", "rocksalt", 3.0)], model)
     assert list(table.note) == ["", TOO_DENSE]
+    with pytest.warns(OutOfDepthWarning, match="1 in doubt.* 1: the volume is far below"):
+        eform.screen([salt(), bulk("MgO", "rocksalt", 3.0)], REFERENCE, model)
 
 
 def test_another_property_has_its_name_and_unit():

@@ -152,6 +152,9 @@ def screen(
         screened = screen_into(Path(output).expanduser(), inputs, source, settings, force)
     refused = [{"source": name, "formula": "", "note": cause} for name, cause in screened.refused]
     _warn_of_refusals(screened.refused)
+    _warn_of_doubts(
+        [(name, one.assessment.estimate) for name, one in screened.ranked if one.assessment]
+    )
     table = _table([*screened.rows, *refused], COLUMNS, "e_form")
     table.attrs = {"unit": "eV/atom", "scale": screened.scale, "reference": screened.reference}
     return table
@@ -162,9 +165,8 @@ def _row(source: ModelSource, name: str, formula: str, outcome: Estimate | str) 
     if isinstance(outcome, str):
         return row | {"note": outcome}
     note = "; ".join(filter(None, [*outcome.notes, source.predictor.why_no_std]))
-    doubts = [doubt for doubt in outcome.notes if doubt != NOT_CONVERGED]
     found = {source.predictor.target.name: outcome.value, **outcome.error_bar()}
-    return row | found | {"note": note, "doubts": doubts}
+    return row | found | {"note": note, "estimate": outcome}
 
 
 def _estimates(
@@ -177,10 +179,7 @@ def _estimates(
 ) -> pd.DataFrame:
     target = source.predictor.target
     _warn_of_refusals([(row["source"], row["note"]) for row in rows if target.name not in row], 4)
-    if doubted := [row for row in rows if row.get("doubts")]:
-        first = f"{doubted[0]['source']}: {doubted[0]['doubts'][0]}"
-        message = f"{len(doubted):,} in doubt, with the cause under `note`; the first is {first}"
-        warnings.warn(message, OutOfDepthWarning, stacklevel=3)
+    _warn_of_doubts([(row["source"], row["estimate"]) for row in rows if "estimate" in row], 4)
     if source.predictor.why_no_std:
         warnings.warn(source.predictor.why_no_std, stacklevel=3)
     columns = ("source", "formula", target.name, "std", "low", "high", "seen", "note", *extra)
@@ -203,3 +202,16 @@ def _warn_of_refusals(refused: Sequence[tuple[str, str]], stacklevel: int = 3) -
         first = ": ".join(refused[0])
         message = f"{len(refused):,} refused, with the cause under `note`; the first is {first}"
         warnings.warn(message, stacklevel=stacklevel)
+
+
+def _warn_of_doubts(estimates: Sequence[tuple[str, Estimate]], stacklevel: int = 3) -> None:
+    doubted = [
+        f"{name}: {doubts[0]}"
+        for name, found in estimates
+        if (doubts := [note for note in found.notes if note != NOT_CONVERGED])
+    ]
+    if doubted:
+        message = (
+            f"{len(doubted):,} in doubt, with the cause under `note`; the first is {doubted[0]}"
+        )
+        warnings.warn(message, OutOfDepthWarning, stacklevel=stacklevel)
