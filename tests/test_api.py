@@ -10,6 +10,7 @@ from ase import Atoms
 from ase.build import bulk
 from ase.constraints import FixAtoms
 from nbclient import NotebookClient
+from pymatgen.entries.computed_entries import ComputedStructureEntry
 from pymatgen.io.ase import AseAtomsAdaptor
 from support import ROOT, random_model, read_csv, salt
 
@@ -40,6 +41,17 @@ def test_predict_takes_structures_as_people_hold_them(model, tmp_path):
         assert ((table.low < table.e_form) & (table.e_form < table.high)).all()
     assert list(eform.predict({"mine": salt()}, model).source) == ["mine"]
     assert list(eform.predict([], model)) == COLUMNS
+
+
+def test_an_entry_gives_its_structure(model):
+    entry = ComputedStructureEntry(AseAtomsAdaptor.get_structure(salt()), -27.0)
+    for inputs in (entry, [entry]):
+        assert list(eform.predict(inputs, model).e_form) == pytest.approx(model.predict(salt()))
+
+
+def test_a_calculator_is_no_model():
+    with pytest.raises(eform.InputError, match=r"model must be a name.*not Calculator"):
+        eform.predict(salt(), eform.Calculator("matbench"))
 
 
 def test_a_column_keeps_its_index_and_a_refusal_keeps_its_row(model):

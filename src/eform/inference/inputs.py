@@ -45,7 +45,13 @@ def read_inputs(inputs: Any) -> Iterator[tuple[Hashable, Entry]]:
 def _is_one(item: Any) -> bool:
     if isinstance(item, str | PathLike | Atoms | Crystal) or _is_record(item):
         return True
-    return hasattr(type(item), "sites")  # a column would answer for its index, too
+    # A column would answer for its index, too.
+    return hasattr(type(item), "sites") or _holds_structure(item)
+
+
+def _holds_structure(item: Any) -> bool:
+    """As pymatgen's `ComputedStructureEntry` does."""
+    return isinstance(getattr(type(item), "structure", None), property)
 
 
 def _is_content(text: str) -> bool:
@@ -63,6 +69,8 @@ def _as_atoms(item: Any) -> Atoms:
         raise InputError("the text is no path: parse it first, as with Structure.from_str")
     if _is_record(item):
         return atoms_from_dict(item)
+    if _holds_structure(item):
+        item = item.structure
     check_cell(crystal := as_crystal(item))
     if isinstance(item, Atoms):
         return item.copy()  # without its calculator

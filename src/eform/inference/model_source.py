@@ -1,9 +1,12 @@
 """A model by its name or path, which is cheap to send to a worker, and loaded there once."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cache, cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
+
+from eform.errors import InputError
 
 if TYPE_CHECKING:
     from eform.inference.predictor import Predictor
@@ -15,6 +18,11 @@ class ModelSource:
     def __init__(self, model: Any = None, device: str = "cpu", engine: str = "auto") -> None:
         self.is_loaded = hasattr(model, "evaluate")
         single = self.is_loaded or model is None or isinstance(model, str | PathLike)
+        if not (single or isinstance(model, Iterable)):
+            raise InputError(
+                "model must be a name, a path, a list of them or what eform.load gave, "
+                f"not {type(model).__name__}"
+            )
         self.model: Any = model if single else tuple(model)
         self.device, self.engine = device, engine
 
