@@ -169,6 +169,13 @@ def test_distances_agree_between_scales_when_the_reference_is_converted(model):
     np.testing.assert_allclose(table.hull_distance, rows[0].e_form[0] + 3, atol=1e-5)
 
 
+def test_a_table_of_formulas_gets_no_advice_about_training(model, tmp_path, caplog):
+    (path := tmp_path / "known.csv").write_text("formula,energy\nNaCl,-2.0\nKCl,-2.2\n")
+    (row,) = eform.screen(salt(), path, model, reference_scale="mp2019").itertuples()
+    assert row.hull_distance == pytest.approx(row.e_form + 2)
+    assert "data.label" not in caplog.text
+
+
 def test_a_screen_says_what_it_cannot_honour(model):
     oxide, reference = bulk("FeO", "rocksalt", 4.3), {"FeO": -1.5}
     with pytest.warns(UserWarning, match="GGA and GGA.U.* Fe-O"):

@@ -73,6 +73,8 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
         )
     if not listed:
         raise InputError("the table has a header, but no rows")
+    if has_header and label == "e_form":
+        _warn_unless_formation_energy(first[label_column])
     return list(listed.values())
 
 
@@ -161,11 +163,13 @@ def _named_columns(line: int, header: list[str], label: str) -> tuple[int, int, 
         raise InputError(
             f"row {line} names the columns {header}, so the target is ambiguous: set data.label"
         )
-    found = header[targets[0]]
-    is_total = CELL_ENERGY_NAMES.fullmatch(found) and "form" not in found.lower()
-    if label == "e_form" and (is_total or PROPERTY_NAMES.search(found)):
-        log.warning("The column %s is taken as e_form: if it is not, set data.label", found)
     return ids[0], targets[0], fold
+
+
+def _warn_unless_formation_energy(column: str) -> None:
+    is_total = CELL_ENERGY_NAMES.fullmatch(column) and "form" not in column.lower()
+    if is_total or PROPERTY_NAMES.search(column):
+        log.warning("The column %s is taken as e_form: if it is not, set data.label", column)
 
 
 def _number(cell: str) -> float | None:
