@@ -143,6 +143,17 @@ def test_screen_rattles_unless_told_not_to(model):
     assert rattled.energy_drop > kept.energy_drop + 0.1
 
 
+def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(model, monkeypatch):
+    (mixed := bulk("NaCl", "rocksalt", 5.69, cubic=True)).symbols[0] = "K"
+
+    def group():
+        return eform.screen(mixed, REFERENCE, model, relax=True).relaxed_space_group[0]
+
+    assert group() == 221
+    monkeypatch.setattr("eform.inference.assessment.SAME_ENERGY", -1)  # as if it gained energy
+    assert group() < 221
+
+
 def test_screen_finds_duplicates_and_the_reference_s_own_crystals(model, tmp_path):
     known = bulk("NaCl", "rocksalt", 5.7)
     known.info = {"id": "known-1", "e_form": -2.1}

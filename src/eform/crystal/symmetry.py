@@ -30,6 +30,15 @@ def group_and_size(crystal: Crystal) -> tuple[int, int]:
     return (dataset.number, dataset.prim_std_cell.num_atoms) if dataset else (1, len(crystal))
 
 
+def idealised(crystal: Crystal, tolerance: float) -> Crystal | None:
+    """The primitive cell, with the symmetry found within `tolerance` Å made exact."""
+    if (dataset := _analyse(crystal, tolerance)) is None:
+        return None
+    primitive = dataset.prim_std_cell
+    cell = np.array(primitive.basis)
+    return Crystal(np.array(primitive.numbers), np.array(primitive.positions) @ cell, cell)
+
+
 def prototype(crystal: Crystal) -> str:
     """Element, space group and primitive cell size of a single-element crystal: `Cu-225-1`."""
     group, size = group_and_size(crystal)

@@ -11,7 +11,7 @@ import numpy as np
 from ase import Atoms
 
 from eform.crystal.record import Crystal, as_crystal
-from eform.crystal.symmetry import MAX_SYMMETRY_ATOMS, group_and_size
+from eform.crystal.symmetry import MAX_SYMMETRY_ATOMS, group_and_size, idealised
 from eform.errors import InputError, one_line
 from eform.inference.domain import changed_beyond_recognition
 from eform.inference.estimates import Estimate, estimate
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from eform.inference.predictor import Predictor
 
 NOT_CONVERGED = "the relaxation did not converge"
+# A relaxation stops before soft modes have shed all of the rattle, which hides their symmetry.
+LOOSE_TOLERANCES = (0.2, 0.1)  # Å
+SAME_ENERGY = 5e-4  # eV/atom
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,24 @@ def _conclude(predictor: "Predictor", given: Crystal, start: Assessment, end: Re
     notes.append(None if end.converged else NOT_CONVERGED)
     last = replace(last, std=predictor.relaxed_std(last.std), notes=tuple(filter(None, notes)))
     drop, group = start.estimate.value - last.value, _space_group(crystal)
+    if group not in (None, start.space_group) and (ideal := _ideal(predictor, crystal, last.value)):
+        group, last = _space_group(ideal), replace(last, seen=predictor.seen(ideal))
     ending = Ending(crystal.positions, crystal.cell, end.converged, end.steps, drop, group)
     return Assessment(last, start.space_group, ending)
+
+
+def _ideal(predictor: "Predictor", crystal: Crystal, energy: float) -> Crystal | None:
+    """The crystal without any small distortion that gains it no energy."""
+    symmetry = group_and_size(crystal)
+    for tolerance in LOOSE_TOLERANCES:
+        if (ideal := idealised(crystal, tolerance)) is None:
+            continue
+        if group_and_size(ideal) == symmetry:
+            return None
+        (found,) = estimate(predictor, [ideal], look_up=False)
+        if isinstance(found, Estimate) and found.value < energy + SAME_ENERGY:
+            return ideal
+    return None
 
 
 def _space_group(crystal: Crystal) -> int | None:
