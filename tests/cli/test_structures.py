@@ -31,8 +31,6 @@ from eform.inference.scales import convert
 from eform.model.file import save_model
 from eform.model.target import Target
 
-USUAL_SCALE = "e_form is in eV/atom, on the mp2019 scale"
-
 
 def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_path):
     ase.io.write("=salt,1.cif", salt())
@@ -48,7 +46,7 @@ def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_pat
         "empty.cif: the file is",
         "twice.extxyz: atoms 1",
     ]
-    for cause, refusal in zip(causes, err.splitlines()[1:], strict=True):
+    for cause, refusal in zip(causes, err.splitlines(), strict=True):
         assert refusal.startswith(f"error: {cause}")
 
 
@@ -58,7 +56,7 @@ def test_absurd_cells_cost_only_their_own_rows(command):
     status, out, err = command("predict", "all.extxyz")
     sources = [row["source"] for row in csv.DictReader(out.splitlines())]
     assert (status, sources) == (1, ["all.extxyz#1", "all.extxyz#3"])
-    assert err.splitlines()[1].startswith("error: all.extxyz#2: ")
+    assert err.startswith("error: all.extxyz#2: ")
 
 
 def test_a_carriage_return_in_a_name_starts_no_row(command):
@@ -71,7 +69,7 @@ def test_a_carriage_return_in_a_name_starts_no_row(command):
 def test_predict_adds_columns_and_changes_the_scale_only_when_asked(command):
     ase.io.write("oxide.cif", oxide := bulk("MgO", "rocksalt", 4.25))
     _, out, err = command("predict", "oxide.cif")
-    assert (out.splitlines()[0], err) == ("source,formula,e_form", f"{USUAL_SCALE}\n")
+    assert (out.splitlines()[0], err) == ("source,formula,e_form", "")
     _, more, err = command("predict", "oxide.cif", "--std", "--scale", "mp2020")
     (plain,), (row,) = (csv.DictReader(text.splitlines()) for text in (out, more))
     assert list(row) == [*plain, "std", "low", "high", "seen"]
@@ -94,7 +92,6 @@ def test_doubts_go_to_stderr_with_their_files(command):
     status, out, err = command("predict", "slab.vasp", "dense.vasp", "--model", "matbench")
     assert (status, len(out.splitlines())) == (0, 3)
     assert err.splitlines() == [
-        USUAL_SCALE,
         f"warning: slab.vasp: {domain.NOT_BULK}",
         f"warning: dense.vasp: {domain.TOO_DENSE}",
     ]

@@ -1,6 +1,7 @@
 """What the commands on structure files share."""
 
 import argparse
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,11 +71,12 @@ def relax_options(options: argparse.Namespace) -> RelaxOptions:
     return RelaxOptions(**{name: value for name, value in vars(options).items() if name in names})
 
 
-def name_the_quantity(target: "Target", scale: str | None) -> None:
-    """On stderr, since programs read stdout."""
-    unit = f"in {target.unit}" if target.unit else "with no unit"
-    name = "training labels'" if scale == "own" else scale
-    say(printable(f"{target.name} is {unit}" + (f", on the {name} scale" if scale else "")))
+def name_the_quantity(target: "Target", scale: str | None, asked: bool) -> None:
+    """On stderr. A pipe gets the line only where the numbers are not the usual ones."""
+    if asked or scale != "mp2019" or sys.stderr.isatty():
+        unit = f"in {target.unit}" if target.unit else "with no unit"
+        name = "training labels'" if scale == "own" else scale
+        say(printable(f"{target.name} is {unit}" + (f", on the {name} scale" if scale else "")))
 
 
 def report_refusal(source: str, cause: object) -> None:

@@ -30,7 +30,7 @@ def main(arguments: list[str]) -> int:
     source = shared.model_source(options)
     target = source.predictor.target
     scale = output_scale(target, options.scale)
-    shared.name_the_quantity(target, scale)
+    shared.name_the_quantity(target, scale, options.std or options.scale)
     if options.std and source.predictor.why_no_std:
         say(f"warning: {source.predictor.why_no_std}")
 

@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
     scale = output_scale(target := source.predictor.target, options.scale)
     for path in {path.parent: path for path in files}.values():
         check_can_write(path)
-    shared.name_the_quantity(target, scale)
+    shared.name_the_quantity(target, scale, options.scale)
     ends: dict[int, tuple[Relaxed, Estimate]] = {}
     unfinished = {path: len(members) for path, members in files.items()}
     homes = {index: path for path, members in files.items() for index in members}

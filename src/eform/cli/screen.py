@@ -26,9 +26,7 @@ def main(arguments: list[str]) -> int:
         "a CSV of formulas and energies, pymatgen entries, or a data set as data=file reads it",
     )
     parser.add_argument("--label", default="e_form", help="the reference's key for its energies")
-    parser.add_argument(
-        "--reference-scale", type=str.lower, help="of a reference that does not state its own"
-    )
+    parser.add_argument("--reference-scale", help="of a reference that does not state its own")
     parser.add_argument(
         "--within",
         type=float,
@@ -66,7 +64,7 @@ def main(arguments: list[str]) -> int:
     screened = screen_into(
         options.output, options.paths, source, settings, options.force, shared.report_refusal
     )
-    shared.name_the_quantity(source.predictor.target, screened.scale)
+    shared.name_the_quantity(source.predictor.target, screened.scale, options.scale)
     print(shared.on_one_line(f"Distance from the hull of {screened.reference}, in eV/atom"))
     for row in screened.rows[:SHOWN]:
         distance = "no rank" if row["rank"] is None else f"{row['hull_distance']:+.3f}"
