@@ -26,7 +26,9 @@ def main(arguments: list[str]) -> int:
         "a CSV of formulas and energies, pymatgen entries, or a data set as data=file reads it",
     )
     parser.add_argument("--label", default="e_form", help="the reference's key for its energies")
-    parser.add_argument("--reference-scale", help="of a reference that does not state its own")
+    parser.add_argument(
+        "--reference-scale", type=str.lower, help="of a reference that does not state its own"
+    )
     parser.add_argument(
         "--within",
         type=float,

@@ -16,7 +16,7 @@ from eform.inference.batch_relaxation import relax_all
 from eform.inference.confidence.calibration import MIN_ROWS, calibrate, least_variance
 from eform.inference.members import Prediction
 from eform.inference.predictor import Predictor
-from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
+from eform.inference.relaxed import RelaxOptions
 from eform.model.file import Model
 
 log = logging.getLogger(__name__)
@@ -64,14 +64,17 @@ def training_split(model: Model, data: DataSet) -> Split:
 
 
 def relaxing_std(predictor: Predictor, table: CrystalTable, rows: np.ndarray) -> float | None:
-    """What `std` must grow by, in quadrature, for crystals that are relaxed as a screen does it."""
+    """What `std` must grow by, in quadrature, for crystals that the model has relaxed.
+
+    The rows are not rattled: some are saddles, and no label tells how far those should fall.
+    """
     rows = np.random.default_rng(0).permutation(rows[table.sizes[rows] <= MAX_RELAXED_ATOMS])
     if len(rows := rows[:RELAXED_ROWS]) < FEW_RELAXED_ROWS:
         return None
     log.info("Relaxing %d validation rows", len(rows))
     starts = (table.crystal(row).to_atoms() for row in rows)
     errors, stds = [], []
-    for index, end in relax_all(predictor, starts, RelaxOptions(rattle=SCREEN_RATTLE)):
+    for index, end in relax_all(predictor, starts, RelaxOptions()):
         if not isinstance(end, InputError):
             (last,) = predictor.evaluate([as_crystal(end.atoms)])
             if isinstance(last, Prediction):
