@@ -14,6 +14,7 @@ import eform
 from eform.crystal.record import as_crystal
 from eform.inference.batch_relaxation import relax_all, relax_many
 from eform.inference.optimizers import stiffness
+from eform.inference.optimizers.descent import Descent
 from eform.inference.optimizers.freedom import Freedom, starting_point
 from eform.inference.relaxed import RelaxOptions
 
@@ -152,3 +153,12 @@ def test_a_bad_structure_does_not_stop_the_others(calculator):
 def test_senseless_options_are_refused(wrong):
     with pytest.raises(eform.InputError, match=next(iter(wrong))):
         RelaxOptions(**wrong)
+
+
+@pytest.mark.parametrize("pbc", [True, False])
+@pytest.mark.parametrize("count", [1, 2])
+def test_atoms_too_far_apart_for_any_spring_still_get_a_step(count, pbc):
+    atoms = Atoms("Cs" * count, 7 * np.eye(3)[:count], cell=[14, 14, 14], pbc=pbc)
+    descent = Descent(atoms, RelaxOptions(fix_cell=not pbc))
+    assert descent.advance(0.0, 0.5 * np.eye(3)[:count], np.zeros((3, 3))) is None
+    assert np.isfinite(descent.crystal.positions).all()

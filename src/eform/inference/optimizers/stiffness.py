@@ -62,4 +62,6 @@ def compliance(crystal: Crystal, freedom: Freedom) -> Callable[[np.ndarray], np.
 def _sum_by(group: np.ndarray, matrices: np.ndarray, groups: int) -> np.ndarray:
     size = matrices.shape[1] * matrices.shape[2]
     slots = (size * group[:, None] + np.arange(size)).ravel()
-    return np.bincount(slots, matrices.ravel(), size * groups).reshape(groups, *matrices.shape[1:])
+    sums = np.bincount(slots, matrices.ravel(), size * groups)
+    # With nothing to sum, bincount gives integers.
+    return sums.astype(float, copy=False).reshape(groups, *matrices.shape[1:])
