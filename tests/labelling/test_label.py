@@ -171,7 +171,8 @@ def test_a_shard_of_format_1_still_loads():
 
 @pytest.mark.skipif(not REBUILT.exists(), reason="needs rebuilt Matbench")
 def test_the_shipped_shards_come_from_training_rows_of_fold_0():
+    folders = [ROOT / "labels", ROOT / "labels" / "near_rest"]
     table = table_of(REBUILT)
-    shards = [Shard.read(path) for path in shard_paths([ROOT / "labels"])]
+    shards = [Shard.read(path) for path in shard_paths(folders)]
     parents = find_parents(shards, table, split_rows(table.test_fold, 0, 3000).train)
     assert np.concatenate(parents).min() >= 0
