@@ -1,5 +1,6 @@
 """Relax a crystal with any ASE calculator."""
 
+import warnings
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -120,7 +121,9 @@ def _optimize(start: Atoms, atoms: Atoms, moving: object, settings: RelaxSetting
     check_size(atoms, settings.optimizer)
     optimizer = OPTIMIZERS[settings.optimizer](moving, logfile=None)
     optimizer.attach(check)
-    with optimizer_threads(len(atoms)):
+    with optimizer_threads(len(atoms)), warnings.catch_warnings():
+        # The cell filter can draw this from SciPy at every step, for errors of 1e-13.
+        warnings.filterwarnings("ignore", "logm result may be inaccurate")
         converged = bool(optimizer.run(fmax=settings.fmax, steps=settings.steps))
     check()
     end = moved_to(start, atoms.positions, atoms.cell.array)
