@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 from ase import Atoms
+from calculators import calculator
 from common import data_parser, fold_zero, perturbed
-from minima import is_kept, is_minimum, reference_fall, reference_note
+from minima import TOLERANCE, is_kept, is_minimum, reference_fall, reference_note
 
 import eform
 from eform.data.folds import Split
@@ -52,15 +53,24 @@ def draw(
         yield f"{name} elements", cases(rows, np.resize(np.cbrt([0.85, 1.15]), len(rows)))
 
 
-def recover(predictor: eform.Predictor, cases: list[Case], optimizer: str) -> None:
+def is_lower(end: Atoms, exact: Atoms) -> bool:
+    low, high = (calculator("SevenNet-0").get_potential_energy(one.copy()) for one in (end, exact))
+    return (high - low) / len(exact) > TOLERANCE
+
+
+def recover(
+    predictor: eform.Predictor, cases: list[Case], optimizer: str, check_falls: bool
+) -> None:
     exact, starts, labels = zip(*cases, strict=True)
     falls = [reference_fall(case.exact, case.start) for case in cases]
     minimum = np.array([is_minimum(fall) for fall in falls])
     before, after = predictor.predict(exact), predictor.predict(starts)
     volume, converged = np.full(len(cases), np.inf), np.zeros(len(cases), dtype=bool)
+    ends = list(starts)
     for index, end in relax_all(predictor, starts, RelaxOptions(steps=STEPS, optimizer=optimizer)):
         if isinstance(end, Relaxed):
             after[index], converged[index] = end.energy, end.converged
+            ends[index] = end.atoms
             volume[index] = abs(end.atoms.get_volume() / exact[index].get_volume() - 1)
     failed = np.isinf(volume)
     if minimum.any():
@@ -73,6 +83,15 @@ def recover(predictor: eform.Predictor, cases: list[Case], optimizer: str) -> No
             f"median volume error {np.median(volume[minimum]):.2%}, "
             f"over {LOST:.0%} off {(volume[minimum] > LOST).mean():.1%}"
         )
+        if check_falls:
+            real = minimum & (before - after > TOLERANCE)
+            real[real] = [is_lower(ends[row], exact[row]) for row in np.flatnonzero(real)]
+            first, last = (np.abs(error[~real[minimum]]).mean() for error in errors)
+            names = " ".join(exact[row].get_chemical_formula() for row in np.flatnonzero(real))
+            print(
+                f"  SevenNet-0 too puts {real.sum()} of those ends over {1000 * TOLERANCE:.0f} "
+                f"meV/atom below the DFT geometry ({names}); the rest: {first:.1f}, then {last:.1f}"
+            )
     if (other := ~minimum).any():
         reference = np.array(falls, dtype=float)[other]
         gaps = np.where(failed[other], np.inf, np.abs((before - after)[other] - reference))
@@ -95,6 +114,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--optimizer", choices=OPTIMIZER_NAMES, default=PRECONDITIONED)
     parser.add_argument("--compounds-only", action="store_true")
     parser.add_argument("--reference-only", action="store_true", help="runs only SevenNet-0")
+    parser.add_argument(
+        "--check-falls", action="store_true", help="asks SevenNet-0 whether minima's falls are real"
+    )
     return parser.parse_args()
 
 
@@ -114,7 +136,7 @@ def main() -> None:
         for case in missing:
             reference_fall(case.exact, case.start)
         if predictor and cases:
-            recover(predictor, cases, options.optimizer)
+            recover(predictor, cases, options.optimizer, options.check_falls)
         if options.compounds_only:
             break
     if note := reference_note():
