@@ -4,7 +4,7 @@ defaults:
   - data: matbench
   - trainer: default
   - logger: csv
-  - experiment: null
+  - experiment: default
   - sweep: null
   - launcher: null
 
@@ -42,9 +42,16 @@ optimizer:
   weight_decay: 0.1
   batch_nodes: 1024
   full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
+  adam_factor: 1.0     # embeddings and biases learn at this times `lr`
+  whiten: false        # true evens out each layer's inputs before Muon's step
+
+loss:                  # of each row's error; both are in units of the batch's mean absolute error
+  smooth: 0.0          # errors below this count as squares, and larger ones by their size
+  forgive: null        # an error of this size pulls half as hard, for labels that may be wrong
 
 springs:               # the terms that teach relaxation; see docs/model.md
   enabled: null        # null: for an energy, unless real or model-labelled forces are learnt
+  start: 0.0           # the share of the schedule that passes without them
   batch_atoms: 128
   max_atoms: 32        # the largest cell that is disturbed
   elemental_share: 0.25 # the least share of single-element cells among them

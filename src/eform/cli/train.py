@@ -3,20 +3,18 @@
 import math
 import signal
 import sys
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
+from eform.cli.stored_recipe import keep_stored_recipe
 from eform.cli.wandb_run import tracking
 from eform.errors import DivergedError, InputError
 
 if TYPE_CHECKING:
     from eform.training.settings import RunSettings
-
-EARLIER_CPU_BATCH = 1024
 
 
 def main(arguments: list[str]) -> int:
@@ -28,6 +26,7 @@ def train(config: DictConfig) -> float | None:
     from eform.training.settings import RunSettings
 
     keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
+    keep_stored_recipe(config)
     OmegaConf.resolve(config)
     settings = typed(RunSettings, OmegaConf.masked_copy(config, keys))
     searching = "sweep_dir" in config or "optuna" in HydraConfig.get().sweeper._target_
@@ -41,7 +40,6 @@ def train(config: DictConfig) -> float | None:
     from eform.training.ranks import other_ranks
     from eform.training.run import train_fold
 
-    settings = _with_stored_batch(settings)
     try:
         with tracking(config.logger) as make_logger, other_ranks(settings):
             metrics = train_fold(settings, make_logger)
@@ -71,23 +69,6 @@ def _check_ranks(settings: "RunSettings", searching: bool) -> None:
         )
     if trainer.num_nodes > 1 and under_submitit() and not started_by_others():
         raise InputError("launcher=local has one node: use launcher=slurm, or trainer.num_nodes=1")
-
-
-def _with_stored_batch(settings: "RunSettings") -> "RunSettings":
-    """A run that began with the earlier batch size of `experiment=cpu` keeps it."""
-    from eform.training.run import folder_of
-
-    if not HydraConfig.initialized():
-        return settings
-    hydra, key = HydraConfig.get(), "optimizer.batch_nodes"
-    if (
-        hydra.runtime.choices.get("experiment") == "cpu"
-        and not any(override.lstrip("+").startswith(key) for override in hydra.overrides.task)
-        and folder_of(settings).stored_value(key) == EARLIER_CPU_BATCH
-    ):
-        optimizer = replace(settings.optimizer, batch_nodes=EARLIER_CPU_BATCH)
-        return replace(settings, optimizer=optimizer)
-    return settings
 
 
 def _summary(metrics: dict[str, Any]) -> str:

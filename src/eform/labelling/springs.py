@@ -42,6 +42,7 @@ class SpringSettings:
     force_weight: float = default("springs.force_weight")
     virial_weight: float = default("springs.virial_weight")
     max_force: float | None = default("springs.max_force")
+    start: float = default("springs.start")
 
     def __post_init__(self) -> None:
         require(
@@ -49,6 +50,7 @@ class SpringSettings:
             "springs.max_atoms must lie between 1 and springs.batch_atoms",
         )
         require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
+        require(0 <= self.start < 1, "springs.start must be from 0 to below 1")
         values = [value for value in vars(self).values() if value is not None]
         require(min(values) >= 0, "no setting of the springs may be negative")
 

@@ -51,6 +51,7 @@ class FoldData(LightningDataModule):
         self.resident, self.padded = False, True
         self._on_device: ResidentGraphs | None = None
         self.springs, self.walls = None, None
+        self.springs_from = 0  # no batch before this one needs springs
         # Only the search needs the engine here, so a GPU's run has it too, where it builds.
         engine = "torch" if settings.trainer.engine == "torch" else "auto"
         if settings.springs.enabled:
@@ -100,7 +101,7 @@ class FoldData(LightningDataModule):
                 graph = self.graphs.arrays(rows)
                 arrays["energies"] = pad(graph, *shape) if shape else graph
                 arrays["energies"] |= {name: extend(one, crystals) for name, one in labels.items()}
-        if self.springs:
+        if self.springs and number >= self.springs_from:
             rng = np.random.default_rng([self.settings.seed, 2, number])
             arrays["springs"] = self.springs.draw(rng, self.padded)
         if self.walls:

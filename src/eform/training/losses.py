@@ -8,6 +8,9 @@ from torch import Tensor
 from eform.crystal.graph import CrystalGraph
 from eform.model.forces import Response
 from eform.model.network import energy_per_atom
+from eform.training.settings import LossSettings
+
+LEAST_ERROR = 1e-12
 
 
 class Term(NamedTuple):
@@ -18,15 +21,26 @@ class Term(NamedTuple):
 
 
 def label_error(pooled: Tensor, graph: CrystalGraph) -> Tensor:
-    """The mean error of the crystals' values [G], in the label's unit. Padding is zero in both.
+    """The mean error of the crystals' values [G], in the label's unit."""
+    return label_term(pooled, graph, LossSettings(0.0, None)).weighted
 
-    A scaled label comes with `label_slope`, which takes its error back to that unit.
+
+def label_term(pooled: Tensor, graph: CrystalGraph, shape: LossSettings) -> Term:
+    """The mean error of the crystals' values [G], and their loss. Padding is zero in both.
+
+    A scaled label comes with `label_slope`, which takes its error back to the label's unit. The
+    loss bends at multiples of the mean error, so it suits any unit, and any stage of a run.
     """
-    errors = (pooled - graph.label).abs()
+    errors, rows = (pooled - graph.label).abs(), graph.nodes.count_nonzero()
     if "label_slope" in graph:
         errors = errors * graph.label_slope
-    error: Tensor = errors.sum()
-    return error / graph.nodes.count_nonzero()
+    mean = errors.detach().sum() / rows
+    typical = mean.clamp(min=LEAST_ERROR)
+    if shape.smooth:
+        errors = torch.hypot(errors, shape.smooth * typical) - shape.smooth * typical
+    if shape.forgive:
+        errors = shape.forgive * typical * torch.log1p(errors / (shape.forgive * typical))
+    return Term(mean, errors.sum() / rows)
 
 
 def frame_errors(

@@ -12,7 +12,7 @@ from eform.model.network import Network
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
 from eform.training.batches import Batch
-from eform.training.losses import frame_errors, label_error, wall_error
+from eform.training.losses import frame_errors, label_term, wall_error
 from eform.training.optimizer import MuonAdamW
 from eform.training.passes import Passes
 from eform.training.pooling import pooled, typical_slope
@@ -58,7 +58,9 @@ class FormationEnergy(LightningModule):
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
         native = self.passes.native and not self.bf16
-        return MuonAdamW(cast(Network, self), settings.lr, settings.weight_decay, dtype, native)
+        return MuonAdamW(
+            cast(Network, self), settings.lr, settings.weight_decay, dtype, native, settings.whiten
+        )
 
     def on_train_start(self) -> None:
         self.schedule.start_clock(self.seconds_before)
@@ -68,7 +70,9 @@ class FormationEnergy(LightningModule):
             self.global_step, self.progress
         )
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+            group["lr"] = rate if group["muon"] else rate * self.settings.optimizer.adam_factor
+        if self.progress < self.settings.springs.start:
+            batch = {name: part for name, part in batch.items() if name != "springs"}
         if self.settings.trainer.cuda_graphs:
             torch.compiler.cudagraph_mark_step_begin()
         loss, errors = self.losses(batch)
@@ -88,9 +92,10 @@ class FormationEnergy(LightningModule):
         parts, errors = [], {}
         if (graph := batch.get("energies")) is not None:
             sharpness = None if self.sharpness is None else SHARPNESS_GAIN * self.sharpness
-            error = label_error(pooled(passes.energies(graph), graph, sharpness), graph)
-            parts.append(error / typical_slope(self._target))
-            errors["train_mae"] = error.detach()
+            values = pooled(passes.energies(graph), graph, sharpness)
+            term = label_term(values, graph, self.settings.loss)
+            parts.append(term.weighted / typical_slope(self._target))
+            errors["train_mae"] = term.error
         for stream, prefix in FRAME_STREAMS.items():
             if (graph := batch.get(stream)) is not None:
                 weights = getattr(self.settings, stream)

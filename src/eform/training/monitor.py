@@ -18,11 +18,13 @@ from eform.progress import shows_bars
 from eform.storage import atomic_path, write_csv
 from eform.training import hardware
 from eform.training.folder import RunFolder
+from eform.training.settings import RunSettings
 
 log = logging.getLogger(__name__)
 LOG_POINTS = 100
 UNTIMED_STEPS = 3  # the first steps compile, and fill caches
 FORECAST_SECONDS, FORECAST_SHARE = 20.0, 0.25  # the pace is taken over whichever ends first
+SPRING_ATOM_COST = 5.0  # in nodes of the energy loss
 BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
 
@@ -34,9 +36,13 @@ class AtomicCheckpoints(TorchCheckpointIO):
 
 
 class Forecast:
-    """The whole run's time, from the pace of this attempt's first steps."""
+    """The whole run's time, from the pace of this attempt's first steps.
 
-    def __init__(self) -> None:
+    From the progress `slower_from` on, a step is expected to take `slower_by` of its time more.
+    """
+
+    def __init__(self, slower_from: float = 0.0, slower_by: float = 0.0) -> None:
+        self._slower_from, self._slower_by = slower_from, slower_by
         self._steps, self._given = 0, False
         self._start = (0.0, 0.0)
 
@@ -49,8 +55,20 @@ class Forecast:
         if self._given or done <= 0 or (took < FORECAST_SECONDS and done < FORECAST_SHARE):
             return None
         self._given = True
-        left = (1 - progress) * took / done
+        work = self._work(progress)
+        left = (self._work(1.0) - work) * took / (work - self._work(self._start[0]))
         return f"expected time about {_duration(seconds + left)}, with {_duration(left)} to go"
+
+    def _work(self, progress: float) -> float:
+        return progress + self._slower_by * max(progress - self._slower_from, 0)
+
+
+def forecast_for(settings: RunSettings) -> Forecast:
+    springs = settings.springs
+    if not springs.enabled or settings.schedule.unit == "minutes":
+        return Forecast()
+    added = SPRING_ATOM_COST * springs.batch_atoms / settings.optimizer.batch_nodes
+    return Forecast(springs.start, added)
 
 
 def _duration(seconds: float) -> str:
@@ -80,7 +98,7 @@ class Monitor(Callback):
         self.history, self._errors = state_dict["history"], defaultdict(list, state_dict["errors"])
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._saved_at, self._forecast = module.seconds_before, Forecast()
+        self._saved_at, self._forecast = module.seconds_before, forecast_for(module.settings)
         self._target = getattr(module, "target", FORMATION_ENERGY)
         self._bar = tqdm(
             desc=self.folder.path.name,

@@ -14,6 +14,7 @@ from torch.optim.adamw import adamw
 
 from eform.model.native.orthogonalise import NativeOrthogonaliser
 from eform.model.network import Network
+from eform.training.whitening import whitener
 
 NEWTON_SCHULZ, STEPS = (3.4445, -4.7750, 2.0315), 5
 MOMENTUM = 0.95
@@ -30,6 +31,7 @@ class MuonAdamW(torch.optim.Optimizer):
         weight_decay: float,
         dtype: torch.dtype,
         native: bool = False,
+        whiten: bool = False,
     ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
@@ -40,7 +42,7 @@ class MuonAdamW(torch.optim.Optimizer):
         super().__init__(
             [*groups, {"params": others, "muon": False}], {"lr": lr, "weight_decay": weight_decay}
         )
-        self.dtype = dtype
+        self.dtype, self.whiten = dtype, whiten
         self._native = NativeOrthogonaliser(STEPS, NEWTON_SCHULZ) if native else None
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -57,12 +59,20 @@ class MuonAdamW(torch.optim.Optimizer):
         if not state:
             state["momentum"] = torch.zeros_like(gradient)
         momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
+        root = whitener(state, gradient, self.dtype) if self.whiten else None
         ahead = gradient.lerp_(momentum, MOMENTUM)
-        update = self._native(_unit(ahead)) if self._native else orthogonalise(ahead, self.dtype)
+        update = self._orthogonalise(ahead if root is None else ahead.to(self.dtype) @ root)
+        if root is not None:
+            update = _norms(update) * _unit(update.to(self.dtype) @ root)
         # This gives the update the size that AdamW's would have.
         rate = group["lr"] * 0.2 * max(matrices[0].shape) ** 0.5
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_add_(matrices, list(update.to(gradient.dtype).unbind()), alpha=-rate)
+
+    def _orthogonalise(self, matrices: Tensor) -> Tensor:
+        if self._native:
+            return self._native(_unit(matrices))
+        return orthogonalise(matrices, self.dtype)
 
     def _adam(self, group: dict[str, Any]) -> None:
         parameters = group["params"]
@@ -102,5 +112,9 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _unit(matrices: Tensor) -> Tensor:
-    unit: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
-    return unit
+    return matrices / _norms(matrices)
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    norms: Tensor = matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    return norms

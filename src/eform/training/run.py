@@ -123,7 +123,9 @@ def _fit(trainer: Trainer, accelerator: str, run: Run) -> tuple[Model, dict[str,
     if base and settings.replay.enabled:
         others["replay"] = replay_frames(settings, model, base.elements)
     batches = FoldData(data.table, graphs, split.train, settings, model.target, others)
-    schedule = Schedule(settings.schedule, batches, settings.trainer.devices * trainer.num_nodes)
+    ranks = settings.trainer.devices * trainer.num_nodes
+    schedule = Schedule(settings.schedule, batches, ranks)
+    batches.springs_from = int(settings.springs.start * (schedule.steps or 0)) * ranks
     bf16 = hardware.use_bf16(settings.trainer, accelerator)
     compiled = hardware.use_compiler(settings.trainer)
     module = FormationEnergy(

@@ -32,12 +32,25 @@ class OptimizerSettings:
     weight_decay: float = default("optimizer.weight_decay")
     batch_nodes: int = default("optimizer.batch_nodes")
     full_rate_nodes: int = default("optimizer.full_rate_nodes")
+    adam_factor: float = default("optimizer.adam_factor")
+    whiten: bool = default("optimizer.whiten")
 
     def __post_init__(self) -> None:
         require(self.lr > 0, "optimizer.lr must be positive")
         require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
         require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
         require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
+        require(self.adam_factor > 0, "optimizer.adam_factor must be positive")
+
+
+@dataclass(frozen=True)
+class LossSettings:
+    smooth: float = default("loss.smooth")
+    forgive: float | None = default("loss.forgive")
+
+    def __post_init__(self) -> None:
+        require(self.smooth >= 0, "loss.smooth must not be negative")
+        require(self.forgive is None or self.forgive > 0, "loss.forgive must be positive")
 
 
 @dataclass(frozen=True)
@@ -141,6 +154,7 @@ class RunSettings:
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     walls: WallSettings = field(default_factory=WallSettings)
+    loss: LossSettings = field(default_factory=LossSettings)
 
     def __post_init__(self) -> None:
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)

@@ -21,7 +21,7 @@ SCORING = {scoring}
 
 eform = [sys.executable, "-m", "eform"]
 for settings in FOLDS:
-    subprocess.run([*eform, "train", *SHARED, *settings], check=True)
+    subprocess.run([*eform, "train", "experiment=plain", *SHARED, *settings], check=True)
 subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
 '''
 

@@ -1,0 +1,20 @@
+# @package _global_
+# From scratch to a model that predicts and relaxes. A model from init_from takes the second of two
+# values, which is that of `experiment=plain`.
+priors: ${new_or_tuned:true,false}
+model: {blocks: 6, width: 128, edge_width: 48}
+schedule:
+  length: ${new_or_tuned:42,100}
+optimizer:
+  lr: ${new_or_tuned:0.003,0.002}
+  weight_decay: ${new_or_tuned:0.08,0.1}
+  batch_nodes: ${new_or_tuned:2048,1024}
+  full_rate_nodes: ${new_or_tuned:8,1000}
+  adam_factor: ${new_or_tuned:3.0,1.0}
+  whiten: ${new_or_tuned:true,false}
+loss:
+  smooth: ${new_or_tuned:1.0,0.0}
+  forgive: ${new_or_tuned:8.0,null}
+springs:
+  start: ${new_or_tuned:0.55,0.0}
+  elemental_share: ${new_or_tuned:0.2,0.25}
