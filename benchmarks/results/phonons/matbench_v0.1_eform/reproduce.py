@@ -379,5 +379,5 @@ SCORING = ["run_dir=runs/submission", "members=[]"]
 
 eform = [sys.executable, "-m", "eform"]
 for settings in FOLDS:
-    subprocess.run([*eform, "train", *settings], check=True)
+    subprocess.run([*eform, "train", "experiment=plain", *settings], check=True)
 subprocess.run([*eform, "evaluate", "task=matbench", *SCORING], check=True)
