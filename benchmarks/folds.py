@@ -35,7 +35,10 @@ def row_groups(errors: pd.DataFrame, run_dir: Path, data: Path | None) -> dict[s
         geometry = pd.read_parquet(data, columns=["mbid", "geometry"]).set_index("mbid").geometry
         for name, rows in errors.groupby(geometry.loc[errors.index]):
             groups[f"geometry {name}"] = rows
-    groups["single element"] = errors[errors.formula.str.fullmatch(r"[A-Z][a-z]?\d*")]
+    groups["single element"] = single = errors[errors.formula.str.fullmatch(r"[A-Z][a-z]?\d*")]
+    # The 2019 labels give 0 to every phase of these four.
+    is_gas = single.formula.str.fullmatch(r"(H|N|F|Cl)\d*")
+    groups["single element but H, N, F and Cl"] = single[~is_gas]
     return groups
 
 

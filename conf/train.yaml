@@ -41,6 +41,7 @@ optimizer:
   lr: 0.002
   weight_decay: 0.1
   batch_nodes: 1024
+  min_batches: 0       # with few rows, batches shrink until an epoch has about this many
   full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
   adam_factor: 1.0     # embeddings and biases learn at this times `lr`
   whiten: false        # true evens out each layer's inputs before Muon's step

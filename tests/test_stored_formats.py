@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pooch
 import pytest
+import yaml
 from hydra import compose, initialize_config_dir
 from support import FIXTURES, read_csv, toy_settings
 
@@ -117,6 +118,28 @@ def test_a_cpu_run_keeps_its_batch_size_unless_another_is_asked_for():
     assert run("train", train) == 0
     with pytest.raises(SystemExit, match="batch_nodes was 1024, now 2048"):
         run("train", [*train, "optimizer.batch_nodes=2048"])
+
+
+def test_a_run_from_before_the_default_recipe_keeps_its_own_in_every_fold():
+    train = ["data=file", "data.path=toy.parquet", "run_dir=bare", "schedule.unit=steps"]
+    train += ["schedule.length=2", "model.blocks=1", "trainer.precision=fp32"]
+    assert run("train", [*train, "experiment=plain"]) == 0
+    first = RunFolder(Path("bare/fold_0"))
+    plain = first.read_config()
+    released = RunFolder(Path("run/fold_0")).read_config()
+    earlier = {
+        key: {name: value[name] for name in released[key]} if isinstance(value, dict) else value
+        for key, value in plain.items()
+        if key in released
+    }
+    first.config.write_text(yaml.safe_dump(earlier, sort_keys=False))
+    first.metrics.unlink()
+    for fold in (0, 1):
+        assert run("train", [*train, f"fold={fold}"]) == 0
+    assert first.metrics.exists()
+    assert RunFolder(Path("bare/fold_1")).read_config() == plain | {"fold": 1}
+    with pytest.raises(SystemExit, match=r"optimizer\.lr was 0\.002, now 0\.003"):
+        run("train", [*train, "optimizer.lr=0.003"])
 
 
 def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with():

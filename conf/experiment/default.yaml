@@ -9,6 +9,7 @@ optimizer:
   lr: ${new_or_tuned:0.003,0.002}
   weight_decay: ${new_or_tuned:0.08,0.1}
   batch_nodes: ${new_or_tuned:2048,1024}
+  min_batches: ${new_or_tuned:24,0}
   full_rate_nodes: ${new_or_tuned:8,1000}
   adam_factor: ${new_or_tuned:3.0,1.0}
   whiten: ${new_or_tuned:true,false}

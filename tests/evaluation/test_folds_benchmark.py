@@ -31,6 +31,7 @@ def test_each_group_of_rows_is_scored_beside_the_rival(tmp_path, monkeypatch, ca
             "geometry new": 100,
             "geometry old": rest,
             "single element": 200,
+            "single element but H, N, F and Cl": 300,
         },
         abs=1e-3,
     )

@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 from hydra import compose, initialize_config_dir
@@ -17,7 +17,7 @@ def composed(*overrides):
 
 
 def test_the_configs_and_the_dataclasses_have_the_same_keys_and_values():
-    config = composed()
+    config = composed("experiment=plain")
     expected = RunSettings(config.run_dir, springs=SpringSettings(enabled=None))
     assert flatten(OmegaConf.to_container(config)) == flatten(asdict(expected))
     assert SpringSettings().enabled is False
@@ -32,3 +32,12 @@ def test_every_experiment_is_valid(experiment):
 def test_the_small_recipe_is_shorter_from_a_trained_model():
     new, tuned = (composed("experiment=small", f"init_from={base}") for base in ("null", "./a.b"))
     assert typed(RunSettings, tuned).schedule.length < typed(RunSettings, new).schedule.length
+
+
+def test_the_default_recipe_leaves_fine_tuning_as_the_plain_one_has_it():
+    default, plain = (
+        typed(RunSettings, composed(*recipe, "init_from=a"))
+        for recipe in ([], ["experiment=plain"])
+    )
+    assert replace(default, model=plain.model) == plain  # the base model sets `model`
+    assert typed(RunSettings, composed()).loss != plain.loss

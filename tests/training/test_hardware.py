@@ -38,6 +38,12 @@ def test_the_expected_time_comes_once_in_the_first_minute_and_ignores_compiling(
     assert lines == {51.5: "expected time about 1 h 30 min, with 1 h 30 min to go"}
 
 
+def test_the_expected_time_allows_for_slower_steps_to_come():
+    forecast = Forecast(slower_from=0.5, slower_by=0.4)
+    lines = [forecast.after_step(step / 3000, step) for step in range(100)]
+    assert list(filter(None, lines)) == ["expected time about 1 h 0 min, with 1 h 0 min to go"]
+
+
 def test_a_resumed_run_forecasts_from_its_own_pace():
     forecast = Forecast()
     lines = [forecast.after_step(0.5 + step / 2400, 3600 + step) for step in range(100)]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import yaml
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
@@ -28,14 +29,14 @@ def _earlier_values(experiment: str | None, folder: RunFolder) -> dict[str, obje
     if experiment == "cpu" and folder.stored_value(key) == EARLIER_CPU_BATCH:
         return {key: EARLIER_CPU_BATCH}
     if experiment == "default" and _began_plain(folder):
-        recipe = OmegaConf.load(CONF / "experiment/default.yaml")
-        return {key: default(key) for key in flatten(recipe)}  # type: ignore[arg-type]
+        recipe = yaml.safe_load((CONF / "experiment/default.yaml").read_bytes())
+        return {key: default(key) for key in flatten(recipe)}
     return {}
 
 
 def _began_plain(folder: RunFolder) -> bool:
-    """Whether any fold of the run is from before `experiment=default`: folds share one recipe."""
-    folds = map(RunFolder, folder.path.parent.glob("fold_*"))
+    """Whether the run is from before `experiment=default`. A new fold follows the others."""
+    folds = [folder] if folder.holds_work else map(RunFolder, folder.path.parent.glob("fold_*"))
     return any(
         fold.stored_value("format") and fold.stored_value("loss.smooth") is None for fold in folds
     )

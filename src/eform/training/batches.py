@@ -19,12 +19,21 @@ from eform.model.target import FORMATION_ENERGY, Target
 from eform.training.frames import FrameBatches, Frames, frame_arrays
 from eform.training.pooling import scaled_labels
 from eform.training.resident import ResidentGraphs, batch_indices
-from eform.training.settings import RunSettings
+from eform.training.settings import OptimizerSettings, RunSettings
 from eform.training.trainer import leave_signals_to_the_job
 
 Batch = dict[str, Any]
 NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
 WALL_STREAM = 99  # clear of the other streams' seeds
+SMALLEST_ROOM = 128
+
+
+def batch_room(sizes: np.ndarray, optimizer: OptimizerSettings) -> int:
+    """The nodes of a batch, for training rows with these numbers of nodes."""
+    if not optimizer.min_batches:
+        return optimizer.batch_nodes
+    in_an_epoch = np.minimum(sizes, np.sqrt(optimizer.full_rate_nodes * sizes)).sum()
+    return min(optimizer.batch_nodes, max(int(in_an_epoch / optimizer.min_batches), SMALLEST_ROOM))
 
 
 class FoldData(LightningDataModule):
@@ -46,7 +55,8 @@ class FoldData(LightningDataModule):
         super().__init__()
         self.table, self.graphs, self.rows, self.settings = table, graphs, rows, settings
         self.target = target
-        self.nodes = max(settings.optimizer.batch_nodes, int(graphs.nodes[rows].max()))
+        self.room = batch_room(graphs.nodes[rows], settings.optimizer)
+        self.nodes = max(self.room, int(graphs.nodes[rows].max()))
         self.slots = self.nodes // 4
         self.resident, self.padded = False, True
         self._on_device: ResidentGraphs | None = None
@@ -81,7 +91,7 @@ class FoldData(LightningDataModule):
                 self.rows[due]
             )
             # One large frame must not make every batch of frames large.
-            room = self.settings.optimizer.batch_nodes if self.graphs.forces else self.nodes
+            room = self.room if self.graphs.forces else self.nodes
             batches = pack(order.tolist(), sizes, room, self.slots)
             for index, rows in enumerate(batches):
                 yield rows, epoch + index / len(batches)

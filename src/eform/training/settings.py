@@ -34,6 +34,7 @@ class OptimizerSettings:
     full_rate_nodes: int = default("optimizer.full_rate_nodes")
     adam_factor: float = default("optimizer.adam_factor")
     whiten: bool = default("optimizer.whiten")
+    min_batches: int = default("optimizer.min_batches")
 
     def __post_init__(self) -> None:
         require(self.lr > 0, "optimizer.lr must be positive")
@@ -41,6 +42,7 @@ class OptimizerSettings:
         require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
         require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
         require(self.adam_factor > 0, "optimizer.adam_factor must be positive")
+        require(self.min_batches >= 0, "optimizer.min_batches must not be negative")
 
 
 @dataclass(frozen=True)
