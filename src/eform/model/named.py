@@ -31,8 +31,8 @@ NAMED = {
         FOLDER / "universal.safetensors",
         (),
         "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
-        "MAE 16.0 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
-        "seen; median force MAE 0.24 eV/Å on hot cells",
+        "MAE 15.6 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
+        "seen; median force MAE 0.23 eV/Å on hot cells",
     ),
 }
 # Stored work knows the weights' file by its hash, so what format 2 adds to it lies beside it.

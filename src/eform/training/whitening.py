@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-POWER = -0.25  # applied before and after orthogonalising; -0.45 generalised worse
+POWER = -0.25  # applied before and after orthogonalising
 MEMORY = 0.95
 SAMPLE_STEPS, ROOT_STEPS = 4, 48
 EARLY_ROOTS = (0, 12, 24)
