@@ -36,6 +36,7 @@ schedule:
   length: 100
   unit: epochs         # steps, epochs or minutes
   warmup_steps: 50
+  power: 1.0           # the rate falls as (1 − the share done) to this power
 
 optimizer:
   lr: 0.002
@@ -65,6 +66,7 @@ springs:               # the terms that teach relaxation; see docs/model.md
   energy_weight: 0.1
   force_weight: 0.03
   virial_weight: 0.03
+  hot_force: null      # as in `forces`
   max_force: 0.2       # eV/Å; a row that comes with a larger force is no minimum. null takes every row
 
 forces:                # the loss on the data set's own frames, with data.frames=true

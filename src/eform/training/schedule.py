@@ -9,7 +9,7 @@ from eform.training.settings import ScheduleSettings
 
 
 class Schedule:
-    """Linear warm-up, then linear decay to zero. Its clock stands still between two attempts."""
+    """Linear warm-up, then decay to zero. Its clock stands still between two attempts."""
 
     def __init__(self, settings: ScheduleSettings, data: FoldData, ranks: int) -> None:
         self.settings = settings
@@ -33,4 +33,5 @@ class Schedule:
         return min(done, 1.0)
 
     def rate_factor(self, step: int, progress: float) -> float:
-        return min(1.0, (step + 1) / (self.settings.warmup_steps + 1)) * (1 - progress)
+        warmth = min(1.0, (step + 1) / (self.settings.warmup_steps + 1))
+        return warmth * math.pow(1 - progress, self.settings.power)

@@ -18,12 +18,14 @@ class ScheduleSettings:
     length: float = default("schedule.length")
     unit: str = default("schedule.unit")
     warmup_steps: int = default("schedule.warmup_steps")
+    power: float = default("schedule.power")
 
     def __post_init__(self) -> None:
         units = ("steps", "epochs", "minutes")
         require(self.unit in units, "schedule.unit must be steps, epochs or minutes")
         require(0 < self.length < float("inf"), "schedule.length must be positive")
         require(self.warmup_steps >= 0, "schedule.warmup_steps must not be negative")
+        require(self.power > 0, "schedule.power must be positive")
 
 
 @dataclass(frozen=True)
