@@ -66,7 +66,6 @@ springs:               # the terms that teach relaxation; see docs/model.md
   energy_weight: 0.1
   force_weight: 0.03
   virial_weight: 0.03
-  hot_force: null      # as in `forces`
   max_force: 0.2       # eV/Å; a row that comes with a larger force is no minimum. null takes every row
 
 forces:                # the loss on the data set's own frames, with data.frames=true

@@ -18,5 +18,9 @@ loss:
   smooth: ${new_or_tuned:0.5,0.0}
   forgive: ${new_or_tuned:8.0,null}
 springs:
-  start: ${new_or_tuned:0.45,0.0}
+  start: ${new_or_tuned:0.5,0.0}
   elemental_share: ${new_or_tuned:0.2,0.25}
+  # Heavier springs cost accuracy, and relax no better.
+  energy_weight: ${new_or_tuned:0.02,0.1}
+  force_weight: ${new_or_tuned:0.008,0.03}
+  virial_weight: ${new_or_tuned:0.008,0.03}

@@ -43,7 +43,6 @@ class SpringSettings:
     virial_weight: float = default("springs.virial_weight")
     max_force: float | None = default("springs.max_force")
     start: float = default("springs.start")
-    hot_force: float | None = default("springs.hot_force")
 
     def __post_init__(self) -> None:
         require(

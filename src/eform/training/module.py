@@ -99,8 +99,8 @@ class FormationEnergy(LightningModule):
         for stream, prefix in FRAME_STREAMS.items():
             if (graph := batch.get(stream)) is not None:
                 weights = getattr(self.settings, stream)
-                terms = frame_errors(passes.respond(graph), graph, weights.hot_force)
-                for name, term in terms.items():
+                hot_force = getattr(weights, "hot_force", None)
+                for name, term in frame_errors(passes.respond(graph), graph, hot_force).items():
                     parts.append(getattr(weights, f"{name}_weight") * term.weighted)
                     errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
         if (graph := batch.get("walls")) is not None:
