@@ -105,7 +105,7 @@ hydra:
       Examples:
         eform train data=demo experiment=smoke run_dir=runs/try
         eform train -m fold=0,1,2,3,4 run_dir=runs/a
-        eform train fold=0 data=file data.path=my.parquet experiment=cpu
+        eform train fold=0 data=file data.path=my.parquet
 
       Groups (group=option):
       $APP_CONFIG_GROUPS
