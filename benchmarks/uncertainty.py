@@ -1,7 +1,4 @@
-"""How well a model's error bars cover its errors on fold 0's test rows, and on WBM's crystals.
-
-With `--store`, write the calibration of the `matbench` model instead, from its validation rows.
-"""
+"""How well a model's error bars cover its errors on fold 0's test rows, and on WBM's crystals."""
 
 import json
 from pathlib import Path
@@ -9,17 +6,12 @@ from pathlib import Path
 import numpy as np
 from ase.io import read
 from common import data_parser, fold_zero
-from safetensors.numpy import save
 
 import eform
 from eform.crystal.record import as_crystal
-from eform.data.sources import DataSet
-from eform.inference.confidence.recalibration import recalibrated
 from eform.inference.confidence.uncertainty import interval
 from eform.inference.predictor import Predictor
 from eform.inference.scales import convert
-from eform.model.file import FORMAT, SHIPPED, load_model
-from eform.model.named import SUPPLEMENTS
 from eform.storage import write_json
 
 
@@ -50,25 +42,13 @@ def measure(predictor: Predictor, crystals: list, labels: list[float], scale: st
     return scores(np.array(errors), np.array(stds)) | counts
 
 
-def store(data: DataSet) -> None:
-    path = SUPPLEMENTS[SHIPPED]
-    model = recalibrated(load_model(SHIPPED, supplemented=False), data)
-    header = {"format": FORMAT, "provenance": model.provenance}
-    arrays = {f"calibration/{k}": np.array(v, order="C") for k, v in model.calibration.items()}
-    path.write_bytes(save(arrays, {"eform": json.dumps(header)}))
-    print(f"Wrote {path}")
-
-
 def main() -> None:
     parser = data_parser(__doc__)
     parser.add_argument("--model", help="a name, a file or a run folder, trained on fold 0")
     parser.add_argument("--wbm", type=Path, help="extxyz with e_form_mp2020")
-    parser.add_argument("--store", action="store_true")
     parser.add_argument("--output", type=Path, help="a JSON file for the results")
     options = parser.parse_args()
     data, split = fold_zero(options.data)
-    if options.store:
-        return store(data)
     predictor = eform.load(options.model)
     if predictor.why_no_std or predictor.model.provenance.get("fold") != 0:
         parser.error(predictor.why_no_std or "the model has learnt from fold 0's test rows")

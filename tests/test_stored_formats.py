@@ -92,7 +92,8 @@ def test_configs_without_the_later_keys_work():
 
 def test_every_earlier_shipped_model_is_unchanged():
     assert [pooch.file_hash(str(path)) for path in EARLIER_SHIPPED] == [
-        "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d"
+        "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d",
+        "f9e88986c530708a07b6709827f7130202fdfc4521e0027e7dcd8789607d7752",
     ]
 
 

@@ -20,8 +20,7 @@ from eform.inference.confidence.calibration import calibrate
 from eform.inference.confidence.error_model import describe, fit_error_model
 from eform.inference.confidence.seen import structure_key
 from eform.inference.confidence.uncertainty import STUDENT_SCALE, interval, probability_within
-from eform.model.file import SHIPPED, load_model, save_model
-from eform.model.named import file_hash
+from eform.model.file import EARLIER_SHIPPED, load_model, save_model
 
 
 @given(st.floats(0.01, 0.999), st.floats(-1, 1), st.floats(1e-3, 1))
@@ -122,8 +121,7 @@ def test_neither_a_key_nor_an_error_bar_depends_on_the_cell(seed):
     assert first.std == pytest.approx(second.std, rel=1e-3)
 
 
-def test_matbench_is_the_released_file_with_a_calibration_beside_it(tmp_path):
-    assert file_hash(SHIPPED) == "f9e88986c530708a07b6709827f7130202fdfc4521e0027e7dcd8789607d7752"
+def test_matbench_has_a_calibration_and_its_earlier_files_have_none():
     calculator = eform.Calculator("matbench")
     calculator.get_potential_energy(salt())
     assert 0.002 < calculator.results["std"] < 0.05
@@ -131,8 +129,8 @@ def test_matbench_is_the_released_file_with_a_calibration_beside_it(tmp_path):
     assert calculator.predictor.relaxed_std(0.01) > 0.011
     assert calculator.predictor.seen(as_crystal(bulk("MgO", "rocksalt", 4.25))) is True
     assert calculator.predictor.seen(as_crystal(random_crystal(1))) is False
-    older = eform.load(shutil.copy(SHIPPED, tmp_path))
-    assert older.predict(salt()) == calculator.predictor.predict(salt())
+    older = eform.load(EARLIER_SHIPPED[-1])
+    assert older.predict(salt())[0] == pytest.approx(-2.10928, abs=1e-4)
     assert "eform calibrate" in older.why_no_std
     assert older.seen(as_crystal(salt())) is None
 
@@ -174,7 +172,7 @@ def test_relaxing_adds_the_fall_from_where_the_label_was(monkeypatch):
     ("model", "value", "std"),
     [
         (FIXTURES / "format_2/calibrated.safetensors", -1.44836, 0.34898),
-        ("matbench", -2.10928, 0.011314),
+        ("matbench", -2.10621, 0.006511),
     ],
 )
 def test_a_frozen_calibration_keeps_its_meaning(model, value, std):

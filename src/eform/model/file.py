@@ -15,7 +15,7 @@ from torch import Tensor
 
 from eform.crystal.neighbors import GraphSettings
 from eform.errors import InputError, one_line
-from eform.model.named import NAMED, SUPPLEMENTS, find_named, is_name
+from eform.model.named import NAMED, find_named, is_name
 from eform.model.network import Network, NetworkSettings
 from eform.model.target import FORMATION_ENERGY, Target
 from eform.storage import atomic_path, check_format
@@ -107,15 +107,10 @@ def find_shipped(stored_hash: str | None) -> Path:
     return find_named("matbench", stored_hash)
 
 
-def load_model(path: ModelPath = None, supplemented: bool = True) -> Model:
-    """Unless `supplemented`, a named model comes without the calibration that lies beside it."""
+def load_model(path: ModelPath = None) -> Model:
     path = find_model(path)
     try:
-        header, tensors = _read(path)
-        if supplemented and path in SUPPLEMENTS:
-            more_header, more_tensors = _read(SUPPLEMENTS[path])
-            header, tensors = header | more_header, tensors | more_tensors
-        return _assemble(header, tensors)
+        return _assemble(*_read(path))
     except InputError:
         raise
     except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:

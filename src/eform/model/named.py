@@ -22,10 +22,10 @@ class NamedModel(NamedTuple):
 
 NAMED = {
     "matbench": NamedModel(
-        FOLDER / "shipped.safetensors",
-        (FOLDER / "shipped_1.safetensors",),
+        FOLDER / "matbench.safetensors",
+        (FOLDER / "shipped_1.safetensors", FOLDER / "shipped.safetensors"),
         "formation energies of relaxed crystals; trained from scratch",
-        "MAE 16.4 meV/atom on the test rows of fold 0 of rebuilt Matbench",
+        "MAE 15.3 meV/atom on the test rows of fold 0 of rebuilt Matbench",
     ),
     "universal": NamedModel(
         FOLDER / "universal.safetensors",
@@ -35,8 +35,6 @@ NAMED = {
         "seen; median force MAE 0.23 eV/Å on hot cells",
     ),
 }
-# Stored work knows the weights' file by its hash, so what format 2 adds to it lies beside it.
-SUPPLEMENTS = {NAMED["matbench"].path: FOLDER / "shipped_calibration.safetensors"}
 ALIASES = {"shipped": "matbench"}
 DEFAULT = "universal"
 
