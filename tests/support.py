@@ -19,7 +19,7 @@ from ase.build import bulk
 
 from eform.crystal.neighbors import GraphSettings
 from eform.data.sources import DataSettings
-from eform.model.file import Model
+from eform.model.file import EARLIER_SHIPPED, Model
 from eform.model.network import Network, NetworkSettings
 from eform.training.settings import (
     OptimizerSettings,
@@ -32,6 +32,8 @@ from eform.training.settings import (
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
+# Tests of the rattle need a known surface. On this frozen one, simple cubic Cu is a saddle.
+FROZEN_MODEL = EARLIER_SHIPPED[1]
 NOBLE_GASES = {2, 10, 18, 36, 54, 86}
 SMALL = NetworkSettings(blocks=2, width=16, edge_width=8, angle_channels=2, degree=3)
 

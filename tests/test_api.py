@@ -12,7 +12,7 @@ from ase.constraints import FixAtoms
 from nbclient import NotebookClient
 from pymatgen.entries.computed_entries import ComputedStructureEntry
 from pymatgen.io.ase import AseAtomsAdaptor
-from support import ROOT, random_model, read_csv, salt
+from support import FROZEN_MODEL, ROOT, random_model, read_csv, salt
 
 import eform
 from eform import progress
@@ -131,7 +131,8 @@ def test_screen_gives_the_table_of_its_file(model, tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:the reference. it states no scale")
-def test_screen_rattles_unless_told_not_to(model):
+def test_screen_rattles_unless_told_not_to():
+    model = eform.load(FROZEN_MODEL)
     start, reference = bulk("Cu", "sc", 2.4), pd.DataFrame({"formula": ["Cu"], "e_form": [0.0]})
     kept, rattled = (
         eform.screen(start, reference, model, relax=True, **options).iloc[0]
@@ -143,7 +144,8 @@ def test_screen_rattles_unless_told_not_to(model):
     assert rattled.energy_drop > kept.energy_drop + 0.1
 
 
-def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(model, monkeypatch):
+def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(monkeypatch):
+    model = eform.load(FROZEN_MODEL)
     (mixed := bulk("NaCl", "rocksalt", 5.69, cubic=True)).symbols[0] = "K"
 
     def group():

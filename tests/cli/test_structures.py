@@ -12,6 +12,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from support import (
     FIXTURES,
+    FROZEN_MODEL,
     ROOT,
     random_crystal,
     random_model,
@@ -158,7 +159,7 @@ def test_the_options_of_relax_reach_the_optimiser(command, tmp_path):
     ase.io.write("POSCAR", start := bulk("Cu", "sc", 2.4))
 
     def end(*options):
-        assert command("relax", "POSCAR", "--force", "--model=matbench", *options)[0] == 0
+        assert command("relax", "POSCAR", "--force", f"--model={FROZEN_MODEL}", *options)[0] == 0
         return read_one(tmp_path / "relaxed_POSCAR")
 
     cubic = end().get_volume()

@@ -8,7 +8,7 @@ from ase.spacegroup.symmetrize import check_symmetry
 from ase.units import GPa
 from hypothesis import given
 from hypothesis import strategies as st
-from support import random_crystal
+from support import FROZEN_MODEL, random_crystal
 
 import eform
 from eform.crystal.record import as_crystal
@@ -74,8 +74,8 @@ def test_a_fixed_symmetry_survives_a_rattle(calculator, optimizer):
     assert abs(end.volume_change) > 1e-3
 
 
-def test_a_rattle_leaves_a_saddle_even_in_a_cell_of_one_atom(calculator):
-    start = bulk("Cu", "sc", 2.4)
+def test_a_rattle_leaves_a_saddle_even_in_a_cell_of_one_atom():
+    calculator, start = eform.Calculator(FROZEN_MODEL), bulk("Cu", "sc", 2.4)
     assert relaxed(calculator, start, rattle=0.05).energy < relaxed(calculator, start).energy - 0.1
 
 
