@@ -9,7 +9,6 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
-from eform.cli.stored_recipe import keep_stored_recipe
 from eform.cli.wandb_run import tracking
 from eform.errors import DivergedError, InputError
 
@@ -23,6 +22,7 @@ def main(arguments: list[str]) -> int:
 
 def train(config: DictConfig) -> float | None:
     """Train one fold, and return the validation MAE, which sweeps minimise."""
+    from eform.cli.stored_recipe import keep_stored_recipe
     from eform.training.settings import RunSettings
 
     keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
