@@ -1,6 +1,7 @@
 """A damaged run gets one line that names the file and the remedy, and loses nothing else."""
 
 import errno
+import io
 import json
 import os
 import shutil
@@ -83,6 +84,22 @@ def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
     with pytest.raises(OSError, match=r"checkpoint\.ckpt.*free some space") as caught:
         monitor.AtomicCheckpoints().save_checkpoint({"weights": torch.zeros(100_000)}, path)
     assert (caught.value.errno, path.read_bytes()) == (errno.ENOSPC, before)
+
+
+@pytest.mark.parametrize("stop", [SystemExit, KeyboardInterrupt])
+def test_a_signal_during_a_checkpoint_stays_a_signal(monkeypatch, stop):
+    class Interrupted(io.FileIO):
+        def write(self, content):
+            if self.tell() + len(content) > 100_000:
+                raise stop
+            return super().write(content)
+
+    path = Path("stopped/fold_0/checkpoint.ckpt")
+    before = path.read_bytes()
+    with monkeypatch.context() as patch, pytest.raises(stop):
+        patch.setattr(Path, "open", lambda self, mode: Interrupted(self, mode))
+        monitor.AtomicCheckpoints().save_checkpoint({"weights": torch.zeros(100_000)}, path)
+    assert path.read_bytes() == before
 
 
 def test_the_drafts_of_a_killed_run_are_cleared():

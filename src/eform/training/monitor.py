@@ -1,5 +1,6 @@
 """What happens between steps: the clock, validation, logs, the progress bar and checkpoints."""
 
+import io
 import logging
 import math
 from collections import defaultdict
@@ -30,9 +31,10 @@ BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
 class AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        # Given a path, torch would hide a full disk behind an error of its own.
-        with atomic_path(Path(path)) as scratch, scratch.open("wb") as file:
-            torch.save(checkpoint, file)
+        # In a write to a file, torch would hide a signal or a full disk behind an error of its own.
+        torch.save(checkpoint, content := io.BytesIO())
+        with atomic_path(Path(path)) as scratch:
+            scratch.write_bytes(content.getvalue())
 
 
 class Forecast:
