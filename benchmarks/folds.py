@@ -28,7 +28,7 @@ def absolute_errors(folds: list[Fold], published: pd.DataFrame) -> pd.DataFrame:
 def row_groups(errors: pd.DataFrame, run_dir: Path, data: Path | None) -> dict[str, pd.DataFrame]:
     groups = {"all rows": errors}
     # Settings are chosen on these rows, and each of them is a test row of another fold.
-    if (validation := RunFolder(run_dir / "fold_0").validation).exists():
+    if (validation := RunFolder.of_fold(run_dir, 0).validation).exists():
         chosen_on = pd.read_csv(validation).id
         groups["without fold 0's validation rows"] = errors[~errors.index.isin(chosen_on)]
     if data:

@@ -4,6 +4,7 @@ from itertools import count
 from unittest.mock import Mock
 
 import pytest
+import torch
 from ase.build import bulk
 from support import read_csv, toy_rows, toy_settings, write_parquet
 
@@ -33,6 +34,12 @@ def test_training_learns_and_the_saved_model_gives_the_reported_numbers(tmp_path
     assert longer["data"]["official"] is False
     again = eform.load(tmp_path / "run").predict(row["atoms"] for row in rows[::5])
     assert again == pytest.approx(list(map(float, predictions(tmp_path / "run"))), abs=1e-6)
+
+
+def test_the_caller_does_not_inherit_deterministic_mode(tmp_path, data):
+    torch.use_deterministic_algorithms(False)
+    train_fold(toy_settings(tmp_path / "run", data, 1))
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.mark.parametrize(("changed_fold", "same"), [(0, True), (1, False)])

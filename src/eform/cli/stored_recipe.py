@@ -1,7 +1,5 @@
 """The command that began a run resumes it, though its recipe has changed since."""
 
-from pathlib import Path
-
 import yaml
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
@@ -18,7 +16,7 @@ def keep_stored_recipe(config: DictConfig) -> None:
         return
     hydra = HydraConfig.get()
     named = {override.lstrip("+").partition("=")[0] for override in hydra.overrides.task}
-    folder = RunFolder(Path(str(config.run_dir)).expanduser() / f"fold_{config.fold}")
+    folder = RunFolder.of_fold(str(config.run_dir), config.fold)
     for key, value in _earlier_values(hydra.runtime.choices.get("experiment"), folder).items():
         if not {key, key.partition(".")[0]} & named:
             OmegaConf.update(config, key, value)

@@ -44,6 +44,10 @@ class RunFolder:
         self.metrics = path / "metrics.json"
         self.identity = path / "identity.json"
 
+    @classmethod
+    def of_fold(cls, run_dir: str | Path, fold: int) -> "RunFolder":
+        return cls(Path(run_dir).expanduser() / f"fold_{fold}")
+
     def read_metrics(self) -> dict[str, Any]:
         return read_record(self.metrics, FORMAT)
 

@@ -74,6 +74,19 @@ def without_denormals() -> Iterator[None]:
         torch.set_flush_denormal(before)
 
 
+@contextmanager
+def keeping_torch_modes() -> Iterator[None]:
+    """A run sets these for the whole process, and a caller's own code must not inherit them."""
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    precision = torch.get_float32_matmul_precision()
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        torch.set_float32_matmul_precision(precision)
+
+
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:
     # Deterministic mode would otherwise fill every new buffer with NaN.
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -51,6 +50,7 @@ class Run(NamedTuple):
     teacher_digest: str | None
 
 
+@hardware.keeping_torch_modes()
 def train_fold(
     settings: RunSettings, make_logger: MakeLogger | None = None
 ) -> dict[str, Any] | None:
@@ -85,7 +85,7 @@ def train_fold(
 
 
 def folder_of(settings: RunSettings) -> RunFolder:
-    return RunFolder(Path(settings.run_dir).expanduser() / f"fold_{settings.fold}")
+    return RunFolder.of_fold(settings.run_dir, settings.fold)
 
 
 def _settle(settings: RunSettings) -> tuple[Run, dict[str, Any]]:

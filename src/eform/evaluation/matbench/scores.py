@@ -98,7 +98,7 @@ def read_folds(run_dir: Path) -> list[Fold]:
     """The folds that have finished and have scored their test rows."""
     folds = []
     for number in range(FOLDS):
-        folder = RunFolder(run_dir / f"fold_{number}")
+        folder = RunFolder.of_fold(run_dir, number)
         if not folder.metrics.exists():
             continue
         metrics = folder.read_metrics()
