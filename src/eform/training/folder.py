@@ -45,7 +45,7 @@ class RunFolder:
         self.identity = path / "identity.json"
 
     @classmethod
-    def of_fold(cls, run_dir: str | Path, fold: int) -> "RunFolder":
+    def of_fold(cls, run_dir: str | Path, fold: int | str) -> "RunFolder":
         return cls(Path(run_dir).expanduser() / f"fold_{fold}")
 
     def read_metrics(self) -> dict[str, Any]:
