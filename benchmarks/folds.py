@@ -12,7 +12,7 @@ import pandas as pd
 
 from eform.evaluation.matbench.ensemble import read_ensemble
 from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold, read_folds
-from eform.training.folder import RunFolder
+from eform.training.run.folder import RunFolder
 
 MODELS = ["iComFormer", "eComFormer", "coNGN", "ALIGNN", "CGCNN"]
 

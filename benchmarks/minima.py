@@ -7,9 +7,9 @@ from ase import Atoms
 from calculators import calculator
 from kept import RESULTS, Kept
 
-from eform.crystal.record import as_crystal
-from eform.inference.relaxation import RelaxSettings, RunawayError, relax
 from eform.labelling.recipe import geometry_hash
+from eform.relax.ase_optimizers import RelaxSettings, RunawayError, relax
+from eform.structure.record import as_crystal
 
 TOLERANCE = 0.02  # eV/atom
 REFERENCE = RelaxSettings("BFGS", fmax=0.02, steps=150)

@@ -10,7 +10,7 @@ import torch
 import vesin
 from torch import Tensor
 
-from eform.crystal.record import Crystal
+from eform.structure.record import Crystal
 
 
 class Peer(NamedTuple):

@@ -26,12 +26,12 @@ from calculators import PEERS, calculator
 from common import data_parser, fold_zero
 from kept import RESULTS, Kept
 
-from eform.crystal.record import as_crystal
 from eform.errors import one_line
-from eform.inference.scales import convert
 from eform.labelling.recipe import geometry_hash
-from eform.model.file import find_model
+from eform.potential.file import find_model
+from eform.potential.scales import convert
 from eform.storage import cache_root
+from eform.structure.record import as_crystal
 
 ALL = 10**6
 SAMPLES = {

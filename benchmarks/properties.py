@@ -11,10 +11,10 @@ from ase.md.velocitydistribution import MaxwellBoltzmannDistribution
 from common import perturbed
 
 import eform
-from eform.crystal.record import as_crystal
-from eform.inference.relaxation import RelaxSettings, relax
-from eform.inference.scales import convert, elemental_energy
 from eform.labelling.disturb import closest_contact
+from eform.potential.scales import convert, elemental_energy
+from eform.relax.ase_optimizers import RelaxSettings, relax
+from eform.structure.record import as_crystal
 
 COLLAPSED = 0.5  # of the sum of two covalent radii
 DIMER_LENGTHS = (0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2)  # likewise

@@ -25,7 +25,7 @@ SYMMETRY_TOLERANCES = {"P 1": None, "with symmetry": 0.01}
 # It calls only what every release has.
 READER = """
 import json, pathlib, sys, time
-from eform.crystal.files import reader
+from eform.io import reader
 folder = pathlib.Path(sys.argv[1])
 list(reader.read_file(min(folder.iterdir())))
 started = time.process_time()

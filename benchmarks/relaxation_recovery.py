@@ -18,8 +18,8 @@ from minima import TOLERANCE, is_kept, is_minimum, reference_fall, reference_not
 import eform
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
-from eform.inference.batch_relaxation import relax_all
-from eform.inference.relaxed import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed, RelaxOptions
+from eform.relax.batches import relax_all
+from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed, RelaxOptions
 
 STEPS, LOST = 60, 0.25
 

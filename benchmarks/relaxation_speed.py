@@ -8,8 +8,8 @@ from common import perturbed
 
 import eform
 from eform.data.corpus import matcalc_corpus
-from eform.inference.batch_relaxation import relax_many
-from eform.inference.relaxation import RelaxSettings, relax
+from eform.relax.ase_optimizers import RelaxSettings, relax
+from eform.relax.batches import relax_many
 
 
 def main() -> None:

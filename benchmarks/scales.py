@@ -14,11 +14,11 @@ from ase.io import read
 from common import data_parser, fold_zero
 
 import eform
-from eform.crystal.record import as_crystal
 from eform.data.table import CrystalTable
-from eform.inference import scales
-from eform.inference.corrections import chemistry_of, correction
+from eform.potential import scales
+from eform.potential.corrections import chemistry_of, correction
 from eform.storage import write_json
+from eform.structure.record import as_crystal
 
 RIDGE = 0.01
 EXACT = 1e-3  # eV/atom; smaller residuals all weigh alike

@@ -14,13 +14,13 @@ from common import data_parser, fold_zero, perturbed
 from minima import is_kept, is_minimum, reference_fall
 from relaxation_recovery import Case
 
-from eform.crystal.record import as_crystal
 from eform.data.table import CrystalTable
-from eform.inference.hull import Hull
-from eform.inference.model_source import ModelSource
-from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
-from eform.inference.screening import place
-from eform.inference.screens.shards import Resources, assess_all
+from eform.potential.model_source import ModelSource
+from eform.relax.options import SCREEN_RATTLE, RelaxOptions
+from eform.screening.candidate import place
+from eform.screening.shards import Resources, assess_all
+from eform.structure.record import as_crystal
+from eform.thermo.hull import Hull
 
 THRESHOLDS = (0.0, 0.05)  # eV/atom; a row at or below one counts as stable
 

@@ -25,9 +25,9 @@ from common import data_parser, fold_zero
 from pymatgen.core import Element
 
 from eform.data.table import CrystalTable
-from eform.inference.optimizers.freedom import starting_point
-from eform.inference.relaxed import SCREEN_RATTLE, RelaxOptions
-from eform.parallel import core_count, ordered_map
+from eform.jobs.pool import core_count, ordered_map
+from eform.relax.constraints import starting_point
+from eform.relax.options import SCREEN_RATTLE, RelaxOptions
 
 MAX_ATOMS = 20
 

@@ -20,14 +20,14 @@ import yaml
 from checkouts import add_checkout_option, checkouts, environment
 from common import data_arguments, data_parser, fold_zero, run_eform
 
-from eform.crystal.neighbors import GraphSettings
 from eform.data.folds import split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet
-from eform.model.bases import RADIAL_SIZE
-from eform.model.network import NetworkSettings
-from eform.training.batches import FoldData
-from eform.training.settings import OptimizerSettings, RunSettings
+from eform.network.bases import RADIAL_SIZE
+from eform.network.eform import NetworkSettings
+from eform.structure.neighbors import GraphSettings
+from eform.training.batches.stream import FoldData
+from eform.training.config.settings import OptimizerSettings, RunSettings
 
 SIZE = 2048
 STEPS, UNTIMED_STEPS = 60, 20

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from eform.storage import read_record
-from eform.training.folder import FORMAT
+from eform.training.run.folder import FORMAT
 
 
 def run_trial(folder: Path, common: str, trial: str) -> str:

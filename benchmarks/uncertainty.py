@@ -8,11 +8,11 @@ from ase.io import read
 from common import data_parser, fold_zero
 
 import eform
-from eform.crystal.record import as_crystal
-from eform.inference.confidence.uncertainty import interval
-from eform.inference.predictor import Predictor
-from eform.inference.scales import convert
+from eform.potential.predictor import Predictor
+from eform.potential.scales import convert
+from eform.potential.uncertainty import interval
 from eform.storage import write_json
+from eform.structure.record import as_crystal
 
 
 def scores(errors: np.ndarray, stds: np.ndarray) -> dict:

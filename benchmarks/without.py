@@ -8,8 +8,8 @@ import sys
 import torch
 
 from eform.cli.train import main as train
-from eform.model.network import Network
-from eform.training.optimizer import MuonAdamW
+from eform.network.eform import Network
+from eform.training.optim.optimizer import MuonAdamW
 
 WEIGHTS = {"angles": "angle_out", "state": "state_in", "table": "table_embedding"}
 

@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from eform.model.native import inference, library, orthogonalise, training
-from eform.model.native.build import COMMON_FLAGS
+from eform.native import inference, library
+from eform.native.build import COMMON_FLAGS
+from eform.network import native_pass as training
+from eform.training.optim import orthogonalise
 
 SERVER = Path(__file__).parent / "native" / "remote" / "server.cpp"
 COMPILER = "aarch64-linux-gnu-g++"

@@ -8,8 +8,8 @@ import torch
 from hypothesis import settings
 from support import ROOT, random_model
 
-from eform.model.file import save_model
-from eform.model.native.choice import is_native
+from eform.native.choice import is_native
+from eform.potential.file import save_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

@@ -17,11 +17,11 @@ import torch
 from ase import Atoms
 from ase.build import bulk
 
-from eform.crystal.neighbors import GraphSettings
 from eform.data.sources import DataSettings
-from eform.model.file import EARLIER_SHIPPED, Model
-from eform.model.network import Network, NetworkSettings
-from eform.training.settings import (
+from eform.network.eform import Network, NetworkSettings
+from eform.potential.file import EARLIER_SHIPPED, Model
+from eform.structure.neighbors import GraphSettings
+from eform.training.config.settings import (
     OptimizerSettings,
     RunSettings,
     ScheduleSettings,

@@ -16,8 +16,8 @@ from support import FROZEN_MODEL, ROOT, random_model, read_csv, salt
 
 import eform
 from eform import progress
-from eform.inference.domain import TOO_DENSE, OutOfDepthWarning
-from eform.model.target import TOTAL_ENERGY, Target
+from eform.potential.domain import TOO_DENSE, OutOfDepthWarning
+from eform.potential.target import TOTAL_ENERGY, Target
 
 EXAMPLES = ROOT / "examples"
 REFERENCE = EXAMPLES / "reference.extxyz"
@@ -152,7 +152,7 @@ def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(monkeypatch):
         return eform.screen(mixed, REFERENCE, model, relax=True).relaxed_space_group[0]
 
     assert group() == 221
-    monkeypatch.setattr("eform.inference.assessment.SAME_ENERGY", -1)  # as if it gained energy
+    monkeypatch.setattr("eform.screening.assessment.SAME_ENERGY", -1)  # as if it gained energy
     assert group() < 221
 
 

@@ -19,10 +19,10 @@ from eform.cli.main import run
 from eform.data.parquet import read_parquet
 from eform.data.sources import DataSettings
 from eform.evaluation.matbench.scores import read_folds
-from eform.model.file import EARLIER_SHIPPED
+from eform.potential.file import EARLIER_SHIPPED
 from eform.reports.matbench import write_report
-from eform.training.folder import RunFolder
-from eform.training.run import train_fold
+from eform.training.run.fold import train_fold
+from eform.training.run.folder import RunFolder
 
 FORMAT_2 = FIXTURES / "format_2"
 PEAKS = FORMAT_2 / "peaks.parquet"

@@ -7,8 +7,8 @@ from eform.errors import InputError, UnsupportedElementError
 
 if TYPE_CHECKING:
     from eform.api import predict, relax, screen
-    from eform.inference.calculator import Calculator
-    from eform.inference.predictor import Predictor, load
+    from eform.potential.calculator import Calculator
+    from eform.potential.predictor import Predictor, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,8 +24,8 @@ __all__ = [
 
 # Imported on first use, so that `eform --help` and file-reading workers start without torch.
 _MODULES = {
-    "Calculator": "inference.calculator",
-    **dict.fromkeys(("Predictor", "load"), "inference.predictor"),
+    "Calculator": "potential.calculator",
+    **dict.fromkeys(("Predictor", "load"), "potential.predictor"),
     **dict.fromkeys(("predict", "relax", "screen"), "api"),
 }
 

@@ -16,13 +16,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eform.crystal.record import as_crystal
-from eform.inference.assessment import NOT_CONVERGED
-from eform.inference.domain import OutOfDepthWarning
-from eform.inference.estimates import Estimate, formula_of, predict_lines
-from eform.inference.inputs import read_inputs
-from eform.inference.model_source import ModelSource
-from eform.inference.relaxed import (
+from eform.io.inputs import read_inputs
+from eform.potential.domain import OutOfDepthWarning
+from eform.potential.estimates import Estimate, formula_of, predict_lines
+from eform.potential.model_source import ModelSource
+from eform.potential.scales import output_scale
+from eform.progress import progress
+from eform.relax.options import (
     PRECONDITIONED,
     SCREEN_RATTLE,
     SLURM_MINUTES,
@@ -30,8 +30,8 @@ from eform.inference.relaxed import (
     RelaxOptions,
     check_unrelaxed,
 )
-from eform.inference.scales import output_scale
-from eform.progress import progress
+from eform.screening.assessment import NOT_CONVERGED
+from eform.structure.record import as_crystal
 
 _TYPES = {
     **dict.fromkeys(("seen", "converged"), "boolean"),
@@ -83,7 +83,7 @@ def relax(
 
     `fmax` is in eV/Å, `rattle` in Å and `pressure` in GPa. The inputs are left as they were.
     """
-    from eform.inference.relax_run import relax_entries
+    from eform.screening.relax_run import relax_entries
 
     options = RelaxOptions(
         fmax, steps, rattle, seed, fix_cell, fix_symmetry, pressure, optimizer.upper()
@@ -135,10 +135,10 @@ def screen(
     pymatgen entries. `probability` is that of a hull distance of at most `within` eV/atom. With an
     `output` folder, the screen writes its files there, and goes on after a kill.
     """
-    from eform.inference.screens.ranking import COLUMNS
-    from eform.inference.screens.run import ScreenSettings, run_screen
-    from eform.inference.screens.shards import Resources
     from eform.reports.screen_folder import screen_into
+    from eform.screening.ranking import COLUMNS
+    from eform.screening.run import ScreenSettings, run_screen
+    from eform.screening.shards import Resources
 
     if not relax:
         check_unrelaxed(rattle, fix_cell, fix_symmetry)

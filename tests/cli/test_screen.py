@@ -12,9 +12,9 @@ from ase.build import bulk
 from ase.constraints import FixAtoms
 from support import FIXTURES, ROOT, read_csv, salt, toy_rows, write_parquet
 
-from eform.crystal.files.reader import read_file, read_one
-from eform.inference.confidence.uncertainty import probability_within
-from eform.inference.screens import shards, slurm
+from eform.io.reader import read_file, read_one
+from eform.potential.uncertainty import probability_within
+from eform.screening import shards, slurm
 
 REFERENCE = ROOT / "examples/reference.extxyz"
 RELEASED = [
@@ -25,7 +25,7 @@ SCREEN = ["screen", "in.extxyz", "--relax", "--reference", str(REFERENCE), "--mo
 KILLED = """
 import os, signal, sys
 from eform.cli.main import main
-from eform.inference.screens import shards
+from eform.screening import shards
 
 def assess(*arguments, real=shards.assess, calls=iter(range(99))):
     if next(calls) == 2:

@@ -24,13 +24,13 @@ from support import (
 
 import eform
 from eform.cli import predict
-from eform.crystal.files.reader import read_one
-from eform.crystal.files.writer import write_structures
-from eform.crystal.record import as_crystal
-from eform.inference import domain
-from eform.inference.scales import convert
-from eform.model.file import save_model
-from eform.model.target import Target
+from eform.io.reader import read_one
+from eform.io.writer import write_structures
+from eform.potential import domain
+from eform.potential.file import save_model
+from eform.potential.scales import convert
+from eform.potential.target import Target
+from eform.structure.record import as_crystal
 
 
 def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_path):

@@ -159,7 +159,7 @@ def test_the_local_launcher_runs_two_ranks_beside_a_refused_job(train, tmp_path,
 def test_a_terminated_run_has_said_its_expected_time_and_does_not_claim_success(
     train, monkeypatch, capsys
 ):
-    from eform.training.monitor import Monitor
+    from eform.training.run.monitor import Monitor
 
     after_step = Monitor.on_train_batch_end
 

@@ -10,8 +10,8 @@ from support import FIXTURES
 
 from eform.cli.main import run
 from eform.cli.wandb_run import run_id
-from eform.training import run as training
-from eform.training.folder import RunFolder
+from eform.training.run import fold as training
+from eform.training.run.folder import RunFolder
 
 TRAIN = ["data=file", "data.path=toy.parquet", "experiment=smoke", "schedule.length=2"]
 TRAIN += ["logger=wandb", "logger.offline=true", "run_dir=new"]

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from support import toy_rows, write_parquet
 
-from eform.crystal.neighbors import GraphSettings
 from eform.data.cache import SIZES, cached_folder
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
+from eform.structure.neighbors import GraphSettings
 
 
 def cut(path):

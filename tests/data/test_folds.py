@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import toy_rows, write_parquet
 
-from eform.crystal.graph import build_graph
-from eform.crystal.neighbors import GraphSettings
 from eform.data.folds import official_id, official_test_folds, split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.packing import pack
 from eform.data.sources import DataSettings, open_data
+from eform.network.graph import build_graph
+from eform.structure.neighbors import GraphSettings
 
 
 def test_the_folds_are_those_that_matbench_lists():

@@ -9,18 +9,18 @@ from ase.build import bulk, fcc111, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.stress import voigt_6_to_full_3x3_stress
-from crystal.test_formats import OUTPUTS, STEPS
+from files.test_formats import OUTPUTS, STEPS
 from support import random_crystal, random_model, toy_rows, write_parquet
 
 import eform
 from eform import InputError
-from eform.crystal.graph import CrystalGraph, build_graph
-from eform.crystal.neighbors import GraphSettings
-from eform.crystal.record import as_crystal
 from eform.data.folds import split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
-from eform.model.forces import respond
+from eform.network.forces import respond
+from eform.network.graph import CrystalGraph, build_graph
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import as_crystal
 
 FORCES = np.array([[0.5, -1.0, 0.25], [-0.5, 1.0, -0.25]])
 VOIGT = np.array([0.01, 0.02, 0.03, 0.004, 0.005, 0.006])

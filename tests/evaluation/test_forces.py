@@ -11,11 +11,11 @@ from support import FIXTURES
 
 import eform
 from eform.cli.main import run
-from eform.crystal.record import as_crystal
 from eform.evaluation.forces import FORMAT
-from eform.inference.scales import convert
+from eform.potential.scales import convert
 from eform.storage import read_record
-from eform.training.folder import flatten
+from eform.structure.record import as_crystal
+from eform.training.run.folder import flatten
 
 EMT_POTENTIAL = [
     "potential=custom",

@@ -12,19 +12,19 @@ from support import FIXTURES, read_csv, toy_rows, toy_settings, write_parquet
 from eform import Calculator, InputError
 from eform.cli import main
 from eform.cli.evaluate_ordering import _potential
-from eform.crystal.record import as_crystal
-from eform.crystal.symmetry import prototype
 from eform.data.corpus import Corpus, Polymorph
 from eform.data.corpus_sources import CorpusSettings, open_corpus
 from eform.data.folds import split_rows
 from eform.evaluation.ordering.leaderboard import collect
 from eform.evaluation.ordering.outcomes import evaluate
 from eform.evaluation.ordering.runner import Potential, run_potential
-from eform.inference.domain import TOO_OPEN
-from eform.inference.relaxation import RelaxSettings
-from eform.model import named
+from eform.potential import named
+from eform.potential.domain import TOO_OPEN
+from eform.relax.ase_optimizers import RelaxSettings
 from eform.reports.ordering import write_report
-from eform.training.run import train_fold
+from eform.structure.record import as_crystal
+from eform.structure.symmetry import prototype
+from eform.training.run.fold import train_fold
 
 COPPER = [
     Polymorph(f"<i>{name}", as_crystal(bulk("Cu", name, a)), energy)

@@ -21,7 +21,7 @@ from eform.data.matbench import TASKS
 from eform.evaluation.matbench.ensemble import read_ensemble
 from eform.evaluation.matbench.scores import read_folds
 from eform.evaluation.matbench.submission import SubmissionSettings, obstacle, write_submission
-from eform.model.target import Target
+from eform.potential.target import Target
 
 
 @pytest.fixture(autouse=True)

@@ -14,8 +14,6 @@ from label_teachers import Soft, alloy_rows
 from support import random_crystal
 from vesin import ase_neighbor_list
 
-from eform.crystal.checks import check_periodic
-from eform.crystal.record import as_crystal
 from eform.data.folds import Split
 from eform.data.table import CrystalTable, Row
 from eform.labelling.anchors import Anchors
@@ -25,6 +23,8 @@ from eform.labelling.disturb import DRAWN_KINDS, Disturber, closest_contact
 from eform.labelling.family import Frame, absurdity
 from eform.labelling.parents import ParentSettings, eligible_rows, parent_weights, plan_shards
 from eform.labelling.recipe import Recipe, geometry_hash
+from eform.structure.checks import check_periodic
+from eform.structure.record import as_crystal
 
 TABLE = CrystalTable.from_rows(
     Row(row["id"], as_crystal(row["atoms"]), row["e_form"]) for row in alloy_rows()

@@ -13,7 +13,6 @@ from support import FIXTURES, ROOT, SHARED, write_parquet
 
 import eform
 from eform.cli.main import run
-from eform.crystal.record import as_crystal
 from eform.data.folds import split_rows
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError
@@ -21,7 +20,8 @@ from eform.labelling.family import Labeller
 from eform.labelling.shard_file import Shard
 from eform.labelling.shards import anchored_rows, find_parents, shard_paths, teachers
 from eform.labelling.worker import Worker
-from eform.model.named import file_hash, find_named
+from eform.potential.named import file_hash, find_named
+from eform.structure.record import as_crystal
 
 REBUILT = SHARED / "data" / "mp_e_form_rebuilt.parquet"
 

@@ -7,19 +7,19 @@ import torch
 from ase import Atoms
 from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
 
-from eform.crystal.graph import CrystalGraph, find_nodes, graph_arrays
-from eform.crystal.neighbors import GraphSettings
-from eform.crystal.record import as_crystal
 from eform.data.packing import pad
-from eform.model.native.bf16 import kernel
-from eform.model.native.bf16.kernel import can_fuse
-from eform.model.native.bf16.network import fused_energies
-from eform.model.native.bf16.topology import whole_rows
-from eform.model.native.choice import has_bf16_kernel
-from eform.model.network import Network, NetworkSettings, network_inputs
+from eform.native.choice import has_bf16_kernel
+from eform.network.bf16 import kernel
+from eform.network.bf16.kernel import can_fuse
+from eform.network.bf16.network import fused_energies
+from eform.network.bf16.topology import whole_rows
+from eform.network.eform import Network, NetworkSettings, network_inputs
+from eform.network.graph import CrystalGraph, find_nodes, graph_arrays
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import as_crystal
 from eform.training import passes
-from eform.training.run import train_fold
-from eform.training.settings import OptimizerSettings, SpringSettings
+from eform.training.config.settings import OptimizerSettings, SpringSettings
+from eform.training.run.fold import train_fold
 
 NARROW = NetworkSettings(blocks=2, width=16, edge_width=16, angle_channels=8, degree=3)
 HAS_BF16 = torch.cpu._is_avx512_bf16_supported()

@@ -10,10 +10,10 @@ import torch
 from support import SMALL, random_network
 
 import eform
-from eform.crystal.neighbors import GraphSettings
-from eform.model.native import build, choice, library
-from eform.model.native.build import BuildError, engine_cache, load_library
+from eform.native import build, choice, library
+from eform.native.build import BuildError, engine_cache, load_library
 from eform.storage import cache_root
+from eform.structure.neighbors import GraphSettings
 
 
 @pytest.fixture

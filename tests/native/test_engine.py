@@ -20,20 +20,20 @@ from hypothesis import strategies as st
 from support import FIXTURES, SMALL, random_crystal, random_network, salt
 
 import eform
-from eform.crystal.graph import CrystalGraph, build_graph
-from eform.crystal.neighbors import GraphSettings
-from eform.crystal.record import Crystal, as_crystal
 from eform.data.packing import pad
-from eform.model.file import load_model
-from eform.model.forces import respond
-from eform.model.named import NAMED
-from eform.model.native.choice import atom_graph_arrays
-from eform.model.native.inference import NativeEngine
-from eform.model.native.orthogonalise import NativeOrthogonaliser
-from eform.model.native.training import NativePasses
-from eform.model.network import NetworkSettings, network_inputs
-from eform.model.torch_engine import TorchEngine
-from eform.training.optimizer import NEWTON_SCHULZ, STEPS, orthogonalise
+from eform.native.choice import atom_graph_arrays
+from eform.native.inference import NativeEngine
+from eform.network.eform import NetworkSettings, network_inputs
+from eform.network.forces import respond
+from eform.network.graph import CrystalGraph, build_graph
+from eform.network.native_pass import NativePasses
+from eform.network.torch_engine import TorchEngine
+from eform.potential.file import load_model
+from eform.potential.named import NAMED
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import Crystal, as_crystal
+from eform.training.optim.optimizer import NEWTON_SCHULZ, STEPS, orthogonalise
+from eform.training.optim.orthogonalise import NativeOrthogonaliser
 
 STORED = [path for model in NAMED.values() for path in (model.path, *model.earlier)]
 STORED += sorted(FIXTURES.rglob("*.safetensors"))

@@ -19,10 +19,10 @@ from eform import InputError, storage
 from eform.cli.main import run
 from eform.evaluation.matbench.scores import read_folds, summarise
 from eform.evaluation.ordering.runner import read_potential
-from eform.model import named
-from eform.training import monitor
-from eform.training.folder import RunFolder
-from eform.training.run import train_fold
+from eform.potential import named
+from eform.training.run import monitor
+from eform.training.run.fold import train_fold
+from eform.training.run.folder import RunFolder
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ from omegaconf import OmegaConf
 
 from eform.cli.hydra_app import typed
 from eform.defaults import CONF
-from eform.training.folder import flatten
-from eform.training.settings import RunSettings, SpringSettings
+from eform.training.config.settings import RunSettings, SpringSettings
+from eform.training.run.folder import flatten
 
 
 def composed(*overrides):

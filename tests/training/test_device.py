@@ -10,9 +10,9 @@ from support import random_crystal, random_model, toy_settings, write_parquet
 
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import open_data
-from eform.training.batches import FoldData
+from eform.training.batches.stream import FoldData
 from eform.training.module import FormationEnergy
-from eform.training.schedule import Schedule
+from eform.training.optim.schedule import Schedule
 
 
 @pytest.fixture

@@ -12,25 +12,25 @@ from ase.calculators.emt import EMT
 from support import read_csv, toy_settings, write_parquet
 
 import eform
-from eform.crystal.graph import CrystalGraph, build_graph
-from eform.crystal.record import as_crystal
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.data.table import CrystalTable
-from eform.inference.members import Member
-from eform.inference.scales import elemental_energies
 from eform.labelling.parents import ParentSettings
 from eform.labelling.run import LabelSettings, Potential, label
-from eform.labelling.springs import SpringBatches
-from eform.model.file import load_model
-from eform.model.forces import Response
-from eform.model.network import energy_per_atom, network_inputs
-from eform.training.batches import FoldData
-from eform.training.local import without_cell_mean
-from eform.training.losses import frame_errors
-from eform.training.monitor import Monitor
-from eform.training.run import train_fold
-from eform.training.settings import ReplaySettings, SpringSettings, TeacherSettings
+from eform.network.eform import energy_per_atom, network_inputs
+from eform.network.forces import Response
+from eform.network.graph import CrystalGraph, build_graph
+from eform.potential.file import load_model
+from eform.potential.members import Member
+from eform.potential.scales import elemental_energies
+from eform.structure.record import as_crystal
+from eform.training.batches.morse import SpringBatches
+from eform.training.batches.stream import FoldData
+from eform.training.config.settings import ReplaySettings, SpringSettings, TeacherSettings
+from eform.training.losses.errors import frame_errors
+from eform.training.run.fold import train_fold
+from eform.training.run.local import without_cell_mean
+from eform.training.run.monitor import Monitor
 
 AUTO = SpringSettings(enabled=None, batch_atoms=8, max_atoms=4)
 

@@ -4,10 +4,10 @@ import sys
 import pytest
 import torch
 
-from eform.training import hardware
-from eform.training.monitor import Forecast
-from eform.training.settings import TrainerSettings
-from eform.training.trainer import leave_signals_to_the_job
+from eform.training.config import hardware
+from eform.training.config.settings import TrainerSettings
+from eform.training.run.monitor import Forecast
+from eform.training.run.trainer import leave_signals_to_the_job
 
 
 @pytest.mark.parametrize(("precision", "in_training"), [("auto", "high"), ("fp32", "highest")])

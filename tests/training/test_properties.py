@@ -17,17 +17,17 @@ from support import (
 )
 
 import eform
-from eform.crystal.graph import CrystalGraph, build_graph
-from eform.crystal.neighbors import GraphSettings
-from eform.crystal.record import as_crystal
 from eform.data.packing import pad
 from eform.data.sources import DataSettings
-from eform.model.file import load_model
-from eform.model.target import Target
-from eform.training.pooling import FIRST_SHARPNESS, pooled
-from eform.training.priors import add_priors, fold_priors
-from eform.training.run import train_fold
-from eform.training.settings import SpringSettings
+from eform.network.graph import CrystalGraph, build_graph
+from eform.potential.file import load_model
+from eform.potential.target import Target
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import as_crystal
+from eform.training.config.settings import SpringSettings
+from eform.training.losses.pooling import FIRST_SHARPNESS, pooled
+from eform.training.losses.priors import add_priors, fold_priors
+from eform.training.run.fold import train_fold
 
 
 def property_settings(folder, values, steps, pooling=None, **changes):

@@ -10,12 +10,12 @@ from support import read_csv, toy_rows, toy_settings, write_parquet
 from torch_geometric.data import Data
 
 from eform.errors import DivergedError
-from eform.training.batches import batch_room
-from eform.training.losses import label_term
-from eform.training.monitor import Monitor
-from eform.training.run import train_fold
-from eform.training.settings import LossSettings, OptimizerSettings, ScheduleSettings
-from eform.training.whitening import ROOT_STEPS, whitener
+from eform.training.batches.stream import batch_room
+from eform.training.config.settings import LossSettings, OptimizerSettings, ScheduleSettings
+from eform.training.losses.errors import label_term
+from eform.training.optim.whitening import ROOT_STEPS, whitener
+from eform.training.run.fold import train_fold
+from eform.training.run.monitor import Monitor
 
 SHAPE = LossSettings(smooth=1.0, forgive=8.0)
 

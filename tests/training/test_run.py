@@ -10,10 +10,10 @@ from support import read_csv, toy_rows, toy_settings, write_parquet
 
 import eform
 from eform.data.table import CrystalTable
-from eform.training import run
-from eform.training.monitor import Monitor
-from eform.training.run import train_fold
-from eform.training.settings import OptimizerSettings, ScheduleSettings, SpringSettings
+from eform.training.config.settings import OptimizerSettings, ScheduleSettings, SpringSettings
+from eform.training.run import fold as run
+from eform.training.run.fold import train_fold
+from eform.training.run.monitor import Monitor
 
 
 @pytest.fixture
@@ -106,7 +106,9 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, data, monkeypatch, u
 
 
 def test_a_wall_time_schedule_decays_to_zero(tmp_path, data, monkeypatch):
-    monkeypatch.setattr("eform.training.schedule.time", Mock(monotonic=count(0, 0.1).__next__))
+    monkeypatch.setattr(
+        "eform.training.optim.schedule.time", Mock(monotonic=count(0, 0.1).__next__)
+    )
     settings = toy_settings(tmp_path, data, schedule=ScheduleSettings(0.05, "minutes", 0))
     assert train_fold(settings)["training"]["seconds"] >= 3
     rates = [float(row["lr"]) for row in read_csv(tmp_path / "fold_0/history.csv")]
@@ -153,7 +155,7 @@ def test_a_production_model_trains_on_every_row(tmp_path, data):
 def test_a_log_gets_a_line_for_each_validation_and_no_bar(
     tmp_path, data, monkeypatch, capsys, caplog, terminal
 ):
-    monkeypatch.setattr("eform.training.monitor.shows_bars", lambda: terminal)
+    monkeypatch.setattr("eform.training.run.monitor.shows_bars", lambda: terminal)
     with caplog.at_level("INFO", "eform"):
         train_fold(toy_settings(tmp_path, data, steps=4))
     shares = re.findall(r"fold_0: (\d+)% done, validation MAE [\d.]+ meV/atom", caplog.text)

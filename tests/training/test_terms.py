@@ -8,15 +8,15 @@ import torch
 from ase.build import bulk
 from support import random_model, read_csv, toy_rows, toy_settings, write_parquet
 
-from eform.crystal.graph import build_graph, find_nodes, graph_arrays
-from eform.crystal.neighbors import GraphSettings
-from eform.crystal.record import as_crystal
-from eform.labelling.springs import Disturbance, draw_disturbance, spring_labels
-from eform.model.forces import respond
+from eform.network.forces import respond
+from eform.network.graph import build_graph, find_nodes, graph_arrays
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import as_crystal
+from eform.training.batches.morse import Disturbance, draw_disturbance, spring_labels
 from eform.training.compiled import CompiledResponse
-from eform.training.optimizer import MuonAdamW, orthogonalise
-from eform.training.run import train_fold
-from eform.training.settings import SpringSettings
+from eform.training.config.settings import SpringSettings
+from eform.training.optim.optimizer import MuonAdamW, orthogonalise
+from eform.training.run.fold import train_fold
 
 CRYSTAL = as_crystal(bulk("ZnO", "wurtzite", 3.25, c=5.2))
 

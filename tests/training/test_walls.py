@@ -3,13 +3,13 @@ import pytest
 import torch
 from support import SMALL, read_csv, toy_rows, toy_settings, write_parquet
 
-from eform.crystal.graph import CrystalGraph
-from eform.crystal.neighbors import GraphSettings
-from eform.labelling.walls import KEPT_SHARE, WallBatches, WallSettings
-from eform.model.forces import respond
-from eform.model.network import Network
-from eform.training.losses import wall_error
-from eform.training.run import train_fold
+from eform.network.eform import Network
+from eform.network.forces import respond
+from eform.network.graph import CrystalGraph
+from eform.structure.neighbors import GraphSettings
+from eform.training.batches.repulsion import KEPT_SHARE, WallBatches, WallSettings
+from eform.training.losses.errors import wall_error
+from eform.training.run.fold import train_fold
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])

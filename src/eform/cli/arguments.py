@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from eform.errors import one_line, printable
-from eform.inference.model_source import ModelSource
-from eform.inference.relaxed import RelaxOptions
+from eform.potential.model_source import ModelSource
 from eform.progress import progress as progress
 from eform.progress import say
+from eform.relax.options import RelaxOptions
 
 if TYPE_CHECKING:
-    from eform.model.target import Target
+    from eform.potential.target import Target
 
 FORMATS = "CIF, POSCAR, extxyz, JSON, .traj, .db, .res, VASP and Quantum ESPRESSO runs, .zip"
 

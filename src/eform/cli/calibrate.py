@@ -24,10 +24,10 @@ def main(arguments: list[str]) -> int:
     require(not options.output.exists(), f"{options.output} exists: choose another --output")
 
     from eform.data.sources import DataSettings, open_data
-    from eform.inference.confidence.recalibration import recalibrated
-    from eform.model.file import find_model, load_model, save_model
-    from eform.training.folder import RunFolder
-    from eform.training.stored import data_as_begun
+    from eform.potential.file import find_model, load_model, save_model
+    from eform.training.calibration.recalibration import recalibrated
+    from eform.training.config.stored import data_as_begun
+    from eform.training.run.folder import RunFolder
 
     path, settings = find_model(options.model), DataSettings(label=options.label)
     if (folder := RunFolder(path.parent)).model == path and folder.config.exists():

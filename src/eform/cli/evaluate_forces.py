@@ -13,7 +13,7 @@ from eform.errors import InputError, require
 from eform.storage import check_can_write, write_json
 
 if TYPE_CHECKING:
-    from eform.crystal.record import Crystal
+    from eform.structure.record import Crystal
 
 GPA = 160.2177  # in one eV/Å³
 PRINTED_GROUPS = 20
@@ -85,8 +85,8 @@ def score_forces(config: DictConfig) -> None:
 
 
 def _rescaler(calculator: Any, scale: str) -> "Callable[[float, Crystal], float] | None":
-    from eform.inference.calculator import Calculator
-    from eform.inference.scales import SCALES, convert
+    from eform.potential.calculator import Calculator
+    from eform.potential.scales import SCALES, convert
 
     own = calculator.predictor.model.target.scale if isinstance(calculator, Calculator) else None
     if own not in SCALES or scale not in SCALES:

@@ -26,7 +26,7 @@ def rank_polymorphs(config: DictConfig) -> None:
     from eform.evaluation.ordering.leaderboard import collect
     from eform.evaluation.ordering.metrics import METRICS
     from eform.evaluation.ordering.runner import run_potential
-    from eform.inference.relaxation import RelaxSettings
+    from eform.relax.ase_optimizers import RelaxSettings
     from eform.reports.ordering import write_report
 
     @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Pot
     import pooch
 
     from eform.evaluation.ordering.runner import Potential, stored_identity
-    from eform.model.file import find_model, load_model
+    from eform.potential.file import find_model, load_model
 
     name, calculator = str(config["name"]), config["calculator"]
     if not _is_eform(config):

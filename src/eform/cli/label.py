@@ -56,7 +56,7 @@ def label(config: DictConfig) -> None:
 
 
 def _atomic_numbers(paths: list[Path]) -> Iterator[np.ndarray]:
-    from eform.crystal.files.reader import read_paths
+    from eform.io.reader import read_paths
 
     for entry in read_paths(map(Path.expanduser, paths)):
         if entry.atoms is None:

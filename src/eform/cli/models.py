@@ -3,10 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from eform.model.named import ALIASES, DEFAULT, NAMED
+from eform.potential.named import ALIASES, DEFAULT, NAMED
 
 if TYPE_CHECKING:
-    from eform.model.file import Model
+    from eform.potential.file import Model
 
 
 def main(arguments: list[str]) -> int:
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     )
     asked = parser.parse_args(arguments).models
 
-    from eform.model.file import load_model
+    from eform.potential.file import load_model
 
     names = asked or [name for name, model in NAMED.items() if model.path.exists()]
     print("\n\n".join(_describe(name, load_model(name)) for name in names))

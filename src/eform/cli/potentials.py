@@ -26,7 +26,7 @@ def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> "
     arguments = {key: _file_name(value) for key, value in calculator.items() if key != "device"}
     record = {"name": str(config["name"]), "calculator": arguments, **notes}
     if calculator["_target_"] == EFORM:
-        from eform.model.file import find_model
+        from eform.potential.file import find_model
 
         named = calculator.get("model")
         paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 
 from eform.cli import arguments as shared
-from eform.inference.estimates import CHUNK_ATOMS, predict_lines
-from eform.inference.inputs import read_inputs
-from eform.inference.scales import output_scale
+from eform.io.inputs import read_inputs
+from eform.potential.estimates import CHUNK_ATOMS, predict_lines
+from eform.potential.scales import output_scale
 from eform.progress import progress, say
 from eform.storage import csv_cell, csv_writer
 

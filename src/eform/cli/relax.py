@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from eform.cli import arguments as shared
-from eform.crystal.files.reader import Entry, format_of, read_paths
-from eform.crystal.files.writer import check_writable, default_output, write_structures
 from eform.errors import InputError
-from eform.inference import assessment
-from eform.inference.estimates import Estimate
-from eform.inference.relaxed import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed
+from eform.io.reader import Entry, format_of, read_paths
+from eform.io.writer import check_writable, default_output, write_structures
+from eform.potential.estimates import Estimate
 from eform.progress import say
+from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed
+from eform.screening import assessment
 from eform.storage import check_can_write
 
 NOT_CONVERGED = 3
@@ -49,8 +49,8 @@ def main(arguments: list[str]) -> int:
         if path.exists() and not options.force:
             raise InputError(f"{path} exists: choose another --output, or add --force")
 
-    from eform.inference.relax_run import relax_entries
-    from eform.inference.scales import output_scale
+    from eform.potential.scales import output_scale
+    from eform.screening.relax_run import relax_entries
 
     source = shared.model_source(options)
     source.predictor.require_energy("relaxation")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from eform.cli import arguments as shared
-from eform.inference.relaxed import SCREEN_RATTLE, SLURM_MINUTES, WITHIN, check_unrelaxed
+from eform.relax.options import SCREEN_RATTLE, SLURM_MINUTES, WITHIN, check_unrelaxed
 
 SHOWN = 20
 
@@ -49,9 +49,9 @@ def main(arguments: list[str]) -> int:
         check_unrelaxed(options.rattle, options.fix_cell, options.fix_symmetry)
     relax = shared.relax_options(options) if options.relax else None
 
-    from eform.inference.screens.run import ScreenSettings
-    from eform.inference.screens.shards import Resources
     from eform.reports.screen_folder import screen_into
+    from eform.screening.run import ScreenSettings
+    from eform.screening.shards import Resources
 
     settings = ScreenSettings(
         options.reference,

@@ -5,7 +5,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from eform.defaults import CONF, default
-from eform.training.folder import RunFolder, flatten
+from eform.training.run.folder import RunFolder, flatten
 
 EARLIER_CPU_BATCH = 1024
 

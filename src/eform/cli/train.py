@@ -13,7 +13,7 @@ from eform.cli.wandb_run import tracking
 from eform.errors import DivergedError, InputError
 
 if TYPE_CHECKING:
-    from eform.training.settings import RunSettings
+    from eform.training.config.settings import RunSettings
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
 def train(config: DictConfig) -> float | None:
     """Train one fold, and return the validation MAE, which sweeps minimise."""
     from eform.cli.stored_recipe import keep_stored_recipe
-    from eform.training.settings import RunSettings
+    from eform.training.config.settings import RunSettings
 
     keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
     keep_stored_recipe(config)
@@ -37,8 +37,8 @@ def train(config: DictConfig) -> float | None:
 
     from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-    from eform.training.ranks import other_ranks
-    from eform.training.run import train_fold
+    from eform.training.run.fold import train_fold
+    from eform.training.run.ranks import other_ranks
 
     try:
         with tracking(config.logger) as make_logger, other_ranks(settings):
@@ -58,7 +58,7 @@ def train(config: DictConfig) -> float | None:
 
 def _check_ranks(settings: "RunSettings", searching: bool) -> None:
     """Ranks that we do not start run the whole command, and each would draw trials of its own."""
-    from eform.training.trainer import started_by_others, under_submitit
+    from eform.training.run.trainer import started_by_others, under_submitit
 
     trainer = settings.trainer
     apart = trainer.num_nodes > 1 or (trainer.devices > 1 and started_by_others())
@@ -72,7 +72,7 @@ def _check_ranks(settings: "RunSettings", searching: bool) -> None:
 
 
 def _summary(metrics: dict[str, Any]) -> str:
-    from eform.model.target import FORMATION_ENERGY, Target
+    from eform.potential.target import FORMATION_ENERGY, Target
 
     target = Target(**metrics["target"]) if metrics.get("target") else FORMATION_ENERGY
     parts = [f"fold {metrics['fold']} of {metrics['data']['name']}"]

@@ -14,8 +14,8 @@ from eform.errors import InputError
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
 
-    from eform.training.folder import RunFolder
-    from eform.training.run import MakeLogger
+    from eform.training.run.fold import MakeLogger
+    from eform.training.run.folder import RunFolder
 
 
 @contextmanager

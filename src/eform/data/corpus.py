@@ -10,8 +10,8 @@ from importlib.metadata import distribution
 import numpy as np
 from ase.data import chemical_symbols
 
-from eform.crystal.record import Crystal, crystal_from_dict
 from eform.errors import InputError
+from eform.structure.record import Crystal, crystal_from_dict
 
 MATCALC_FILE = "matcalc/elemental_refs/MP-PBE-Element-Refs.json.gz"
 

@@ -5,13 +5,13 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from eform.crystal.record import crystal_from_dict
 from eform.data.corpus import Corpus, Polymorph, matcalc_corpus
 from eform.data.materials_project import database_version, query
 from eform.data.settings import CELL_ENERGY_NAMES
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError, require
 from eform.storage import cache_root, read_record, write_json
+from eform.structure.record import crystal_from_dict
 
 log = logging.getLogger(__name__)
 FORMAT = 1

@@ -9,11 +9,11 @@ import numpy as np
 from ase import Atoms
 from ase.stress import voigt_6_to_full_3x3_stress
 
-from eform.crystal.files.formats import format_of
-from eform.crystal.files.reader import read_file
-from eform.crystal.record import Crystal, as_crystal
 from eform.data.table import Row
 from eform.errors import InputError
+from eform.io.formats import format_of
+from eform.io.reader import read_file
+from eform.structure.record import Crystal, as_crystal
 
 # In order of rank: beside `REF_*`, ASE's keys often hold some model's predictions.
 USUAL_KEYS = {

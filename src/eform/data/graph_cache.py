@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from eform.crystal.checks import check_geometry
-from eform.crystal.graph import find_nodes, graph_arrays
-from eform.crystal.neighbors import GraphSettings
 from eform.data.cache import cached_folder
 from eform.data.table import CrystalTable, ranges
 from eform.errors import InputError
-from eform.model.native.choice import atom_graph_arrays
-from eform.parallel import ordered_map
+from eform.jobs.pool import ordered_map
+from eform.native.choice import atom_graph_arrays
+from eform.network.graph import find_nodes, graph_arrays
+from eform.structure.checks import check_geometry
+from eform.structure.neighbors import GraphSettings
 
 CHUNK_ROWS = 128
 COLUMNS = {

@@ -10,10 +10,10 @@ from operator import not_
 from pathlib import Path
 from typing import NamedTuple
 
-from eform.crystal.files.content import as_text, read_bytes
-from eform.crystal.files.formats import SUFFIXES, format_of
 from eform.data.settings import CELL_ENERGY_NAMES, PROPERTY_NAMES
 from eform.errors import InputError
+from eform.io.content import as_text, read_bytes
+from eform.io.formats import SUFFIXES, format_of
 
 log = logging.getLogger(__name__)
 SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark

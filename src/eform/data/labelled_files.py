@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from eform.crystal.files.formats import SHARED_SUFFIXES, format_of, suffix_of
-from eform.crystal.files.reader import read_file, read_one
-from eform.crystal.record import as_crystal
 from eform.data.frames import (
     NO_KEY,
     FrameKeys,
@@ -19,7 +16,10 @@ from eform.data.id_prop import Listed, read_id_prop
 from eform.data.settings import DataSettings
 from eform.data.table import Row, content_digest
 from eform.errors import InputError
-from eform.model.named import file_hash
+from eform.io.formats import SHARED_SUFFIXES, format_of, suffix_of
+from eform.io.reader import read_file, read_one
+from eform.potential.named import file_hash
+from eform.structure.record import as_crystal
 
 
 def frame_keys(settings: DataSettings) -> FrameKeys:

@@ -11,13 +11,13 @@ import pooch
 import requests
 from filelock import FileLock
 
-from eform.crystal.record import crystal_from_dict
 from eform.data.folds import OFFICIAL_ROWS, official_test_folds
 from eform.data.json_stream import stream_items
 from eform.data.table import Row
 from eform.errors import InputError, one_line
 from eform.progress import shows_bars
 from eform.storage import cache_root, naming_full_disk
+from eform.structure.record import crystal_from_dict
 
 DEFAULT_TASK = "mp_e_form"
 FILE_NAME = "matbench_mp_e_form.json.gz"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from eform.crystal.graph import EMPTY_VECTOR
+from eform.network.graph import EMPTY_VECTOR
 
 OPEN_BATCHES = 4
 FILLS = {"numbers": 1, "weight": 0, "batch": 0, "radius": 1, "sender": 0, "vector": EMPTY_VECTOR}

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eform.crystal.record import Crystal
 from eform.data.table import Row
 from eform.errors import InputError
+from eform.structure.record import Crystal
 
 REQUIRED = ("lattice", "numbers", "frac_coords")
 OPTIONAL = ("mbid", "id", "test_fold", "forces")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from eform.data import matbench
 from eform.defaults import default
 from eform.errors import require
-from eform.model.target import ENERGY_UNIT, Target
+from eform.potential.target import ENERGY_UNIT, Target
 
 log = logging.getLogger(__name__)
 ENERGY_NAMES = re.compile(r"e_?form|formation|energy|enthalpy|hull|^(e_?f|d_?[eh]_?f?|e)$", re.I)

@@ -13,8 +13,8 @@ from eform.data.parquet import read_parquet
 from eform.data.settings import DataSettings
 from eform.data.table import CrystalTable, Row, content_digest
 from eform.errors import InputError
-from eform.model.named import file_hash
-from eform.model.target import FORMATION_ENERGY, Target
+from eform.potential.named import file_hash
+from eform.potential.target import FORMATION_ENERGY, Target
 
 __all__ = ["KNOWN_FILES", "DataSet", "DataSettings", "open_data"]
 

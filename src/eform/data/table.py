@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from ase.stress import voigt_6_to_full_3x3_stress
 
-from eform.crystal.checks import check_periodic
-from eform.crystal.record import MAX_ATOMIC_NUMBER, Crystal
 from eform.data.folds import FOLDS, group_numbers, official_test_folds
 from eform.errors import InputError
+from eform.structure.checks import check_periodic
+from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 
 class Row(NamedTuple):

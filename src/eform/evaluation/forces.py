@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
-from eform.crystal.record import MAX_ATOMIC_NUMBER, Crystal
 from eform.data.table import Row
 from eform.errors import InputError, one_line
+from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 FORMAT = 1
 UNITS = {"energy": "eV/atom", "forces": "eV/Å", "stress": "eV/Å³"}

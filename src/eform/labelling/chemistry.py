@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eform.crystal.record import MAX_ATOMIC_NUMBER
 from eform.data.table import CrystalTable
+from eform.structure.record import MAX_ATOMIC_NUMBER
 
 ELEMENTS = MAX_ATOMIC_NUMBER + 1
 ANIONS = [1, 7, 8, 9, 16, 17, 34, 35, 53]

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from eform.crystal.record import Crystal
 from eform.labelling.recipe import VOIGT, Recipe
+from eform.structure.record import Crystal
 
 # Rather stiff for a solid, so that a step seldom overshoots.
 SPRING = 10.0  # eV/Å²
@@ -29,9 +29,9 @@ def relax_by_student(recipe: Recipe, parent: Crystal, student: Any, steps: int) 
     """Where the student takes a frame with no vacancy: its false minima get the true forces."""
     from scipy.linalg import polar
 
-    from eform.inference.domain import OutOfDepthWarning
-    from eform.inference.optimizers.descent import Descent
-    from eform.inference.relaxed import RelaxOptions
+    from eform.potential.domain import OutOfDepthWarning
+    from eform.relax.lbfgs import Descent
+    from eform.relax.options import RelaxOptions
 
     options = RelaxOptions(fmax=0.02, steps=steps)
     descent, end = Descent(recipe.build(parent).to_atoms(), options), None

@@ -7,9 +7,9 @@ import numpy as np
 from ase.data import covalent_radii
 from vesin import NeighborList
 
-from eform.crystal.record import Crystal
 from eform.labelling.chemistry import Chemistry
 from eform.labelling.recipe import CUTS, GAP_STEP, REMOVED, Recipe
+from eform.structure.record import Crystal
 
 DRAWN_KINDS = ("small", "medium", "hot", "close", "substituted", "vacancy", "surface", "dimer")
 # The least distance of two atoms, over the sum of their covalent radii.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eform.crystal.record import Crystal
 from eform.errors import one_line
 from eform.labelling.chemistry import Chemistry
 from eform.labelling.descent import relax_by_student, settle
 from eform.labelling.disturb import Disturber, closest_contact
 from eform.labelling.recipe import Recipe
+from eform.structure.record import Crystal
 
 MAX_FORCE = 200.0  # eV/Å
 MAX_STRESS = 10.0  # eV/Å³

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from eform.crystal.record import Crystal
+from eform.structure.record import Crystal
 
 KINDS = (
     "rest",

@@ -13,9 +13,9 @@ from typing import Any
 
 import pooch
 
-from eform.crystal.record import Crystal
 from eform.errors import InputError, one_line
 from eform.labelling.family import Family, Labeller
+from eform.structure.record import Crystal
 
 Job = tuple[Crystal, int, tuple[int, int]]
 _labeller: Labeller  # in the worker

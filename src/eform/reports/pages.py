@@ -9,9 +9,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from eform import __version__
-from eform.crystal.record import MAX_ATOMIC_NUMBER
-from eform.model.bases import PERIODS, periodic_table
+from eform.network.bases import PERIODS, periodic_table
 from eform.storage import write_text
+from eform.structure.record import MAX_ATOMIC_NUMBER
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#888888"
 

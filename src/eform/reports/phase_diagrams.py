@@ -14,8 +14,8 @@ from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 from pymatgen.analysis.phase_diagram import PhaseDiagram
 
-from eform.inference.hull import System
-from eform.inference.screens.ranking import system_name
+from eform.screening.ranking import system_name
+from eform.thermo.hull import System
 
 TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 COLOR_RANGE = (-0.05, 0.3)  # eV/atom

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from eform.crystal.files.writer import without_results, write_structures
-from eform.inference.hull import Hull, System
-from eform.inference.screens.ranking import COLUMNS, Ranked, Row, system_name, table_rows
-from eform.inference.screens.run import Screened
+from eform.io.writer import without_results, write_structures
 from eform.reports.pages import as_image, write_page
 from eform.reports.phase_diagrams import Mark, draw
+from eform.screening.ranking import COLUMNS, Ranked, Row, system_name, table_rows
+from eform.screening.run import Screened
 from eform.storage import write_csv
+from eform.thermo.hull import Hull, System
 
 FILES = TABLE, REPORT, STRUCTURES = "screen.csv", "report.html", "relaxed.extxyz"
 REPORT_ROWS, SHOWN_ROWS, DIAGRAMS = 10_000, 200, 12

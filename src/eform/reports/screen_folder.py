@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from eform.errors import InputError
-from eform.inference.model_source import ModelSource
-from eform.inference.screens.run import Screened, ScreenSettings, run_screen
-from eform.inference.screens.store import ScreenStore
+from eform.potential.model_source import ModelSource
 from eform.reports.screen import FILES, STRUCTURES, write_screen
+from eform.screening.run import Screened, ScreenSettings, run_screen
+from eform.screening.store import ScreenStore
 from eform.storage import check_can_write
 
 

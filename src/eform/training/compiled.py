@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from eform.crystal.graph import CrystalGraph
-from eform.model.forces import Response, forces_and_virial
-from eform.model.network import Network, network_inputs
+from eform.network.eform import Network, network_inputs
+from eform.network.forces import Response, forces_and_virial
+from eform.network.graph import CrystalGraph
 
 
 class CompiledResponse:

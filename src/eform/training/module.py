@@ -8,16 +8,16 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from eform.model.network import Network
-from eform.model.target import FORMATION_ENERGY, Target
+from eform.network.eform import Network
+from eform.potential.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
-from eform.training.batches import Batch
-from eform.training.losses import frame_errors, label_term, wall_error
-from eform.training.optimizer import MuonAdamW
+from eform.training.batches.stream import Batch
+from eform.training.config.settings import RunSettings
+from eform.training.losses.errors import frame_errors, label_term, wall_error
+from eform.training.losses.pooling import pooled, typical_slope
+from eform.training.optim.optimizer import MuonAdamW
+from eform.training.optim.schedule import Schedule
 from eform.training.passes import Passes
-from eform.training.pooling import pooled, typical_slope
-from eform.training.schedule import Schedule
-from eform.training.settings import RunSettings
 
 CHECKPOINT_FORMAT = 1
 # Each stream of frames, which is also its group of settings, and its prefix in the history.

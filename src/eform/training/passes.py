@@ -7,15 +7,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from eform.crystal.graph import CrystalGraph
-from eform.model.forces import Response, respond
-from eform.model.native.bf16.network import fused_energies
-from eform.model.native.choice import has_bf16_kernel, is_native
-from eform.model.native.training import NativePasses
-from eform.model.network import Network, network_inputs
+from eform.native.choice import has_bf16_kernel, is_native
+from eform.network.bf16.network import fused_energies
+from eform.network.eform import Network, network_inputs
+from eform.network.forces import Response, respond
+from eform.network.graph import CrystalGraph
+from eform.network.native_pass import NativePasses
 from eform.training.compiled import CompiledResponse
-from eform.training.hardware import choose_accelerator
-from eform.training.settings import RunSettings
+from eform.training.config.hardware import choose_accelerator
+from eform.training.config.settings import RunSettings
 
 
 class Passes:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from eform.errors import InputError, one_line
-from eform.training.folder import RunFolder
+from eform.training.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
 CURVES = ["epochs", "train_mae", "val_mae"]

@@ -6,7 +6,7 @@ from typing import Any
 
 from eform.data.matbench import DEFAULT_TASK
 from eform.evaluation.matbench.scores import Fold
-from eform.training.folder import flatten
+from eform.training.run.folder import flatten
 
 # What describes the machine or the file, not the recipe.
 _NOT_SETTINGS = ("format", "run_dir", "data.")

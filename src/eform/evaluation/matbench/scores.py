@@ -12,9 +12,9 @@ from eform.data.folds import FOLDS
 from eform.data.matbench import DEFAULT_TASK, Task, find_task
 from eform.errors import InputError
 from eform.evaluation.matbench.fold_files import read_history, read_test_rows
-from eform.model.named import is_name
-from eform.model.target import FORMATION_ENERGY, Target
-from eform.training.folder import RunFolder, differences, flatten
+from eform.potential.named import is_name
+from eform.potential.target import FORMATION_ENERGY, Target
+from eform.training.run.folder import RunFolder, differences, flatten
 
 MAPE_FLOOR = 1e-5  # Matbench skips labels this near to zero
 INTERVAL_STDS = NormalDist().inv_cdf(0.975)  # half of Matbench's 95% interval

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eform.crystal.symmetry import prototype
 from eform.data.corpus import Corpus
 from eform.errors import InputError
 from eform.evaluation.ordering.metrics import (
@@ -20,8 +19,9 @@ from eform.evaluation.ordering.metrics import (
     score_elements,
 )
 from eform.evaluation.ordering.runner import read_potential
-from eform.inference.relaxation import MODES
+from eform.relax.ase_optimizers import MODES
 from eform.storage import write_csv
+from eform.structure.symmetry import prototype
 
 LARGE_VOLUME_CHANGE = 0.25
 ROW_COLUMNS = [

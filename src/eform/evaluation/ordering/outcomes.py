@@ -6,11 +6,11 @@ from typing import Any
 
 from ase import Atoms
 
-from eform.crystal.record import as_crystal
 from eform.errors import UnsupportedElementError, one_line
-from eform.inference.batch_relaxation import relax_many
-from eform.inference.calculator import Calculator
-from eform.inference.relaxation import Relaxed, RelaxSettings, relax
+from eform.potential.calculator import Calculator
+from eform.relax.ase_optimizers import Relaxed, RelaxSettings, relax
+from eform.relax.batches import relax_many
+from eform.structure.record import as_crystal
 
 Job = tuple[Atoms, str]
 Outcome = dict[str, Any]

@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 from eform.data.corpus import Corpus
 from eform.errors import InputError
 from eform.evaluation.ordering.workers import run_jobs
-from eform.inference.relaxation import MODES, RelaxSettings
 from eform.progress import logged_progress
+from eform.relax.ase_optimizers import MODES, RelaxSettings
 from eform.storage import naming_full_disk, read_record, write_json, write_text
 
 FORMAT = 1

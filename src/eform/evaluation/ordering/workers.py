@@ -12,9 +12,9 @@ import torch
 
 from eform.errors import InputError, one_line
 from eform.evaluation.ordering.outcomes import Job, Outcome, evaluate, failure
-from eform.inference.domain import OutOfDepthWarning
-from eform.inference.relaxation import RelaxSettings
-from eform.parallel import chunks
+from eform.jobs.pool import chunks
+from eform.potential.domain import OutOfDepthWarning
+from eform.relax.ase_optimizers import RelaxSettings
 
 DEATHS_PER_JOB = 2
 GRACE = 5.0  # seconds

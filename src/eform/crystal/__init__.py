@@ -1,1 +1,0 @@
-"""Crystals, their files, their neighbours and their graphs."""

@@ -1,1 +1,0 @@
-"""Structure files, as people really save them."""

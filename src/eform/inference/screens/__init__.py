@@ -1,1 +1,0 @@
-"""A whole screen: its shards, its stored progress and its table."""

@@ -1,0 +1,1 @@
+"""Structure files and tables, as people really save them."""

@@ -1,0 +1,1 @@
+"""Long work: worker processes, and folders that can be resumed."""

@@ -1,1 +1,0 @@
-"""The network, its derivatives and its file."""

@@ -1,1 +1,0 @@
-"""The network with each block fused into one kernel, for training on CPUs that have bf16."""

@@ -1,0 +1,1 @@
+"""The bf16 kernel for training on energies."""

@@ -1,0 +1,122 @@
+"""The one crystal-to-graph function, shared by training, prediction and the calculator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch_geometric.data import Data
+
+from eform.structure.neighbors import GraphSettings, Pairs, find_pairs, ranks, solve_radius
+from eform.structure.record import Crystal
+from eform.structure.symmetry import orbits
+
+# An empty slot holds a vector beyond any radius, so its envelope is zero.
+EMPTY_VECTOR = (100.0, 0.0, 0.0)
+
+
+class CrystalGraph(Data):
+    """One or more crystals: N nodes, K edge slots for each, and G crystals.
+
+    numbers [N]; weight [N], the share of its crystal's atoms that a node stands for;
+    batch [N], its crystal; radius [N] in Å; sender [N, K]; vector [N, K, 3] in Å; nodes [G].
+
+    For forces, the P pairs within R + w: pair_receiver, pair_sender [P]; pair_vector [P, 3];
+    pair_slot [P], an index into the N·K slots (N·K if it has none); pair_slope [P], dR/dr.
+    """
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], dtype: torch.dtype) -> "CrystalGraph":
+        tensors = {
+            name: torch.as_tensor(array, dtype=dtype if array.dtype.kind == "f" else torch.long)
+            for name, array in arrays.items()
+        }
+        return cls(num_nodes=len(arrays["numbers"]), **tensors)
+
+
+class Nodes(NamedTuple):
+    """One crystal's nodes and their pairs, before the radius is solved."""
+
+    numbers: np.ndarray
+    weight: np.ndarray
+    pairs: Pairs
+
+
+def find_nodes(crystal: Crystal, settings: GraphSettings, symmetry: float = 0.0) -> Nodes:
+    """One node per atom or, with a `symmetry` tolerance in Å, one per orbit."""
+    pairs = find_pairs(crystal, settings)
+    if not symmetry:
+        return Nodes(crystal.numbers, np.full(len(crystal), 1 / len(crystal)), pairs)
+    first = orbits(crystal, symmetry)
+    kept, node, multiplicity = np.unique(first, return_inverse=True, return_counts=True)
+    pairs = pairs.select(first[pairs.receiver] == pairs.receiver)
+    pairs = pairs._replace(receiver=node[pairs.receiver], sender=node[pairs.sender])
+    return Nodes(crystal.numbers[kept], multiplicity / len(crystal), pairs)
+
+
+def graph_arrays(crystals: Sequence[Nodes], settings: GraphSettings) -> dict[str, Any]:
+    """The arrays of a `CrystalGraph`, with each crystal's node count under `nodes`."""
+    sizes = np.array([len(crystal.numbers) for crystal in crystals])
+    total, slots = int(sizes.sum()), settings.neighbors
+    receiver, sender, vector, distance = (
+        np.concatenate(column) for column in zip(*(one.pairs for one in crystals), strict=True)
+    )
+    offset = np.repeat(np.cumsum(sizes) - sizes, [len(one.pairs.sender) for one in crystals])
+    pairs = Pairs(receiver.astype(int) + offset, sender.astype(int) + offset, vector, distance)
+    span = settings.max_radius + settings.shell_width + 1
+    pairs = pairs.select(np.argsort(pairs.receiver * span + pairs.distance))
+    radius, slope = solve_radius(pairs, total, settings)
+
+    near = pairs.distance < radius[pairs.receiver] + settings.shell_width
+    pairs, slope = pairs.select(near), slope[near]
+    inside = (pairs.distance < radius[pairs.receiver]) & (ranks(pairs.receiver, total) < slots)
+    return {
+        "numbers": np.concatenate([crystal.numbers for crystal in crystals]),
+        "weight": np.concatenate([crystal.weight for crystal in crystals]),
+        "radius": radius,
+        **slot_arrays(sizes, slots, pairs.receiver, pairs.sender, pairs.vector, slope, inside),
+    }
+
+
+def slot_arrays(
+    sizes: np.ndarray,
+    slots: int,
+    receiver: np.ndarray,
+    sender: np.ndarray,
+    vector: np.ndarray,
+    slope: np.ndarray,
+    is_edge: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """The edges and pairs of a `CrystalGraph`, from pairs that are ordered by receiver."""
+    total = int(sizes.sum())
+    filled = receiver[is_edge] * slots + ranks(receiver[is_edge], total)
+    slot = np.full(len(receiver), total * slots)
+    edge_sender = np.repeat(np.arange(total), slots)
+    edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
+    slot[is_edge], edge_sender[filled], edge_vector[filled] = (
+        filled,
+        sender[is_edge],
+        vector[is_edge],
+    )
+    return {
+        "batch": np.repeat(np.arange(len(sizes)), sizes),
+        "sender": edge_sender.reshape(total, slots),
+        "vector": edge_vector.reshape(total, slots, 3),
+        "nodes": sizes,
+        "pair_receiver": receiver,
+        "pair_sender": sender,
+        "pair_vector": vector,
+        "pair_slot": slot,
+        "pair_slope": slope,
+    }
+
+
+def build_graph(
+    crystals: Sequence[Crystal],
+    settings: GraphSettings,
+    symmetry: float = 0.0,
+    dtype: torch.dtype = torch.float32,
+) -> CrystalGraph:
+    """One graph that holds all of `crystals`. Forces need `symmetry` to be 0."""
+    nodes = [find_nodes(crystal, settings, symmetry) for crystal in crystals]
+    return CrystalGraph.from_arrays(graph_arrays(nodes, settings), dtype)

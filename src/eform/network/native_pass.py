@@ -1,0 +1,99 @@
+"""The C++ engine as a differentiable function of the network's weights."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from ctypes import byref, c_void_p
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from eform.native.library import Shape, SlotGraph, Workspace
+from eform.network.eform import Network
+from eform.network.forces import Response, forces_and_virial
+from eform.network.graph import CrystalGraph
+from eform.network.native_weights import joined_weights, shape_of
+
+
+class NativePasses:
+    """Energies, forces and virials of a graph on the CPU. Its padding costs nothing.
+
+    With `bf16`, the factors of matrix products are rounded to that, and all else stays in fp32.
+    """
+
+    def __init__(self, network: Network, bf16: bool = False) -> None:
+        self.network, self._shape = network, shape_of(network.settings, bf16)
+        # A workspace holds a pass's tape until its gradient is taken, and then serves another.
+        self._idle: dict[bool, list[Workspace]] = {False: [], True: []}
+        self._join: Callable[[Network], Tensor] = joined_weights
+
+    @contextmanager
+    def one_step(self) -> Iterator[None]:
+        """Passes within it share one copy of the weights, and need one backward pass together."""
+        self._join = cache(joined_weights)
+        try:
+            yield
+        finally:
+            self._join = joined_weights
+
+    def energies(self, graph: CrystalGraph) -> Tensor:
+        """Each node's atomic energy, [N]."""
+        return self._apply(graph, slopes=False)[0]
+
+    def respond(self, graph: CrystalGraph) -> Response:
+        """Like `forces.respond` with `create_graph`."""
+        energies, by_vector, by_radius = self._apply(graph, slopes=True)
+        return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
+
+    def _apply(self, graph: CrystalGraph, slopes: bool) -> tuple[Tensor, ...]:
+        outputs: tuple[Tensor, ...] = _Step.apply(
+            self._join(self.network), self._shape, graph, slopes, self._idle[slopes]
+        )
+        return outputs
+
+
+def _address(tensor: Tensor | None) -> c_void_p | None:
+    return None if tensor is None else c_void_p(tensor.data_ptr())
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        weights: Tensor,
+        shape: Shape,
+        graph: CrystalGraph,
+        slopes: bool,
+        idle: list[Workspace],
+    ) -> tuple[Tensor, ...]:
+        nodes, slots = graph.sender.shape
+        if not (graph.nodes.min() >= 0 and graph.nodes.sum() <= nodes):
+            raise ValueError("the graph has fewer nodes than its crystals count")
+        indices = [graph[name].long().contiguous() for name in ("nodes", "numbers", "sender")]
+        numbers = [graph[name].float().contiguous() for name in ("weight", "radius", "vector")]
+        given = SlotGraph(len(graph.nodes), slots, *map(_address, indices + numbers))
+        sizes = [(nodes,), (nodes, slots, 3), (nodes,)] if slopes else [(nodes,)]
+        outputs = tuple(weights.new_zeros(size) for size in sizes)
+        ctx.workspace, ctx.idle, ctx.size = idle.pop() if idle else Workspace(), idle, len(weights)
+        ctx.workspace.call(
+            "step_forward",
+            *(byref(shape), _address(weights), byref(given), torch.get_num_threads()),
+            *map(_address, (*outputs, None, None)[:3]),
+        )
+        if not weights.requires_grad:
+            idle.append(ctx.workspace)
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *by_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.workspace is None:
+            raise RuntimeError("a native pass gives its gradient once")
+        given = [*(one.contiguous() for one in by_outputs), None, None][:3]
+        gradients = by_outputs[0].new_zeros(ctx.size)
+        ctx.workspace.call("step_backward", *map(_address, given), _address(gradients))
+        ctx.idle.append(ctx.workspace)
+        ctx.workspace = None
+        return gradients, None, None, None, None

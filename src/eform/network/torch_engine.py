@@ -1,0 +1,76 @@
+"""The PyTorch network as an engine: the reference, and the path for float64 and GPUs."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from eform.errors import InputError
+from eform.jobs.pool import chunks
+from eform.native.evaluation import Evaluation
+from eform.network.eform import Network, network_inputs
+from eform.network.forces import respond
+from eform.network.graph import CrystalGraph, Nodes, find_nodes, graph_arrays
+from eform.structure.neighbors import GraphSettings
+from eform.structure.record import Crystal
+
+# Small batches stay in a processor's cache.
+BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
+
+
+class TorchEngine:
+    """It runs on the network's device, in the network's precision."""
+
+    name = "torch"
+
+    def __init__(self, network: Network, graph: GraphSettings) -> None:
+        self.network, self.graph = network, graph
+
+    def evaluate(
+        self, crystals: Sequence[Crystal], forces: bool = False
+    ) -> list[Evaluation | InputError]:
+        size = BATCH_ATOMS.get(self.network.offsets.device.type, BATCH_ATOMS["cpu"])
+        outcomes: list[Evaluation | InputError] = []
+        for chunk in chunks(crystals, size, len):
+            found = [self._nodes(crystal) for crystal in chunk]
+            results = self._evaluate([one for one in found if isinstance(one, Nodes)], forces)
+            # A caller's inference mode would forbid the derivatives.
+            with torch.inference_mode(False):
+                outcomes += [next(results) if isinstance(one, Nodes) else one for one in found]
+        return outcomes
+
+    def _nodes(self, crystal: Crystal) -> Nodes | InputError:
+        try:
+            return find_nodes(crystal, self.graph)
+        except InputError as error:
+            return error
+
+    def _evaluate(self, crystals: list[Nodes], forces: bool) -> Iterator[Evaluation]:
+        like = self.network.offsets
+        graph = CrystalGraph.from_arrays(graph_arrays(crystals, self.graph), like.dtype)
+        if like.device.type != "cpu":
+            graph = graph.to(like.device)
+        hidden: list[Tensor] = []
+
+        def keep(layer: Any, inputs: Any, output: Tensor) -> None:
+            hidden.append(output.detach())
+
+        with self.network.readout_hidden.register_forward_hook(keep), torch.no_grad():
+            results: Sequence[Tensor] = (
+                respond(self.network, graph)
+                if forces
+                else [self.network(*network_inputs(graph), len(crystals))]
+            )
+        features, energies, *slopes = map(_as_array, (silu(hidden[0]), *results))
+        start = 0
+        for index, crystal in enumerate(crystals):
+            own = slice(start, start := start + len(crystal.numbers))
+            own_slopes = (slopes[0][own], slopes[1][index]) if forces else (None, None)
+            yield Evaluation(energies[own], features[own].mean(axis=0), *own_slopes)
+
+
+def _as_array(values: Tensor) -> np.ndarray:
+    return values.cpu().numpy().astype(float)

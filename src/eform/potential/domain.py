@@ -1,0 +1,81 @@
+"""Where a model is out of its depth: open space, far-off volumes, and crystals that fell apart."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from ase.geometry import minkowski_reduce
+
+from eform.structure.record import Crystal
+
+# Å without an atom. Layered crystals leave 3 to 6, and a slab is given 10 or more.
+VACUUM = 8.0
+# Past these, a relaxation has ended in another crystal.
+MAX_VOLUME_FACTOR = 1.6
+MAX_SHAPE_FACTOR = 1.35
+MAX_DISPLACEMENT = 0.3  # root mean square, in units of the cube root of the volume per atom
+
+NOT_BULK = "this is a slab or a molecule, and the model learnt from bulk crystals alone"
+TOO_DENSE = "the volume is far below that of the model's training crystals of these elements"
+TOO_OPEN = "the volume is far above that of the model's training crystals of these elements"
+NOT_PERIODIC = (
+    "the structure is not periodic in all three directions, so it is taken as a slab or a "
+    "molecule: for a crystal, set pbc=True"
+)
+
+
+class OutOfDepthWarning(UserWarning):
+    """The model has learnt from nothing like this structure."""
+
+
+def cell_volume(cell: np.ndarray) -> float:
+    """In Å³. On a 3 × 3 array, plain arithmetic is several times quicker than LAPACK."""
+    (a, b, c), (d, e, f), (g, h, i) = cell.tolist()
+    return float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
+
+
+def has_vacuum(crystal: Crystal) -> bool:
+    """Whether an axis is open, or an empty layer at least `VACUUM` thick lies along a cell face."""
+    if not all(crystal.pbc.tolist()):
+        return True
+    if max(math.hypot(*vector) for vector in crystal.cell.tolist()) < VACUUM:
+        return False
+    inverse = np.linalg.inv(crystal.cell)
+    heights = np.sort(crystal.positions @ inverse % 1, axis=0)
+    gaps = np.maximum(
+        (heights[1:] - heights[:-1]).max(axis=0, initial=0), heights[0] + 1 - heights[-1]
+    )
+    return bool((gaps**2 >= VACUUM**2 * (inverse**2).sum(axis=0)).any())
+
+
+def doubts(crystal: Crystal, calibration: Mapping[str, np.ndarray], bulk_only: bool) -> list[str]:
+    """Why a prediction for this crystal should not be trusted, if there is a reason."""
+    if has_vacuum(crystal):
+        return [NOT_BULK] if bulk_only and "slabs" not in calibration else []
+    if "volumes" not in calibration:
+        return []
+    least, most = calibration["volumes"].take(crystal.numbers, axis=1).sum(axis=1).tolist()
+    volume = cell_volume(crystal.cell)
+    return [TOO_DENSE] if volume < least else [TOO_OPEN] if volume > most else []
+
+
+def changed_beyond_recognition(start: Crystal, end: Crystal) -> str | None:
+    """A note if `end`, the relaxed `start` with its atoms in the same order, is another crystal."""
+    before, after = cell_volume(start.cell), cell_volume(end.cell)
+    if not (before and after):
+        return None
+    deformation = np.linalg.solve(start.cell, end.cell)
+    stretches = np.linalg.svd(deformation, compute_uv=False)
+    cell = minkowski_reduce(end.cell, end.pbc)[0]
+    moves = (end.positions - start.positions @ deformation) @ np.linalg.inv(cell)
+    moves = (moves - np.rint(moves - moves[0]) * end.pbc) @ cell
+    moved = math.sqrt(np.square(moves - moves.mean(axis=0)).sum(axis=1).mean())
+    if max(after / before, before / after) > MAX_VOLUME_FACTOR:
+        cause = f"its volume changed by {after / before - 1:+.0%}"
+    elif stretches[0] / stretches[-1] > MAX_SHAPE_FACTOR:
+        cause = f"one direction grew by {stretches[0] / stretches[-1] - 1:.0%} against another"
+    elif moved > MAX_DISPLACEMENT * (after / len(end)) ** (1 / 3):
+        cause = f"its atoms moved by {moved:.1f} Å"
+    else:
+        return None
+    return f"relaxing changed the crystal beyond recognition: {cause}"

@@ -1,0 +1,67 @@
+"""The models that come with the package, by name."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from eform.errors import InputError
+
+log = logging.getLogger(__name__)
+FOLDER = Path(__file__).with_name("models")
+
+
+class NamedModel(NamedTuple):
+    """`earlier` are the files that earlier releases had under this name: stored work needs them."""
+
+    path: Path
+    earlier: tuple[Path, ...]
+    purpose: str
+    scores: str = ""
+
+
+NAMED = {
+    "matbench": NamedModel(
+        FOLDER / "matbench.safetensors",
+        (FOLDER / "earlier/matbench_1.safetensors", FOLDER / "earlier/matbench_2.safetensors"),
+        "formation energies of relaxed crystals; trained from scratch",
+        "MAE 15.3 meV/atom on the test rows of fold 0 of rebuilt Matbench",
+    ),
+    "universal": NamedModel(
+        FOLDER / "universal.safetensors",
+        (),
+        "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
+        "MAE 15.6 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
+        "seen; median force MAE 0.23 eV/Å on hot cells",
+    ),
+}
+ALIASES = {"shipped": "matbench"}
+DEFAULT = "universal"
+
+
+def is_name(model: object) -> bool:
+    """Only a string is a name: `./universal` and `Path("universal")` are paths."""
+    return isinstance(model, str) and ALIASES.get(model, model) in NAMED
+
+
+def find_named(name: str | None, stored_hash: str | None = None) -> Path:
+    """The file of this name (None is the default), or the one that stored work began with.
+
+    Work that named no model may have begun with any default, so then every name is searched.
+    """
+    model = NAMED[ALIASES.get(name, name) if name else DEFAULT]
+    if stored_hash:
+        for named in [model] if name else NAMED.values():
+            for path in (named.path, *named.earlier):
+                if path.is_file() and file_hash(path) == stored_hash:
+                    if path != model.path:
+                        log.warning("Going on with %s, which the stored work began with", path.name)
+                    return path
+    if not model.path.is_file():
+        raise InputError(f"{model.path} is missing: install eform again")
+    return model.path
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Relaxing atoms and cells."""

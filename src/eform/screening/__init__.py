@@ -1,0 +1,1 @@
+"""From candidate crystals to a ranked table."""

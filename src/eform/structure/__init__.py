@@ -1,0 +1,1 @@
+"""The crystal record, its checks, its symmetry and its neighbours."""

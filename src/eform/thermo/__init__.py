@@ -1,0 +1,1 @@
+"""Convex hulls, and the known phases that they are built from."""

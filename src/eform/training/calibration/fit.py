@@ -1,0 +1,152 @@
+"""What a trained model keeps of its data: its error bars, what it has seen, and its volumes."""
+
+import hashlib
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eform.data.cache import cached_folder
+from eform.data.folds import Split
+from eform.data.table import CrystalTable
+from eform.jobs.pool import chunks, ordered_map
+from eform.potential.domain import has_vacuum
+from eform.potential.error_model import as_stored, describe, fit_error_model
+from eform.potential.file import Model
+from eform.potential.members import Member, Prediction
+from eform.potential.predictor import Predictor
+from eform.potential.seen import structure_key
+from eform.potential.uncertainty import LEVEL, NORMAL_QUANTILE
+from eform.structure.record import Crystal
+from eform.training.calibration.volumes import fit_volumes
+
+log = logging.getLogger(__name__)
+MIN_ROWS = 9  # with fewer, not even the largest error bounds 90% of those to come
+FOLDS = 5
+LEAST_FACTOR = 0.1  # an ensemble's spread never stands alone: members may agree by chance
+# A model knows slabs if this share of its rows have a vacuum, judged on a sample.
+SHARE_OF_SLABS, VACUUM_ROWS = 0.1, 500
+CHUNK_ATOMS = 50_000
+ATOMS_WORTH_WORKERS = 500_000
+
+
+def calibrate(
+    model: Model, table: CrystalTable, split: Split, device: str = "cpu"
+) -> dict[str, np.ndarray]:
+    """A new `Model.calibration`. Only the validation rows' labels are read.
+
+    On entry, the model holds the calibration of the one that it was fine-tuned from, if any: what
+    that one had seen is kept, and its error bars are not.
+    """
+    earlier, rows = model.calibration, np.concatenate([split.train, split.validation])
+    calibration = {
+        "seen": np.union1d(_keys_of(table, rows), earlier.get("seen", rows[:0])),
+        "volumes": fit_volumes(table, rows),
+    }
+    if "volumes" in earlier:
+        least, most = np.stack([calibration["volumes"], earlier["volumes"]], axis=1)
+        calibration["volumes"] = np.array([np.fmin(*least), np.fmax(*most)])
+    sample = rows[:: -(-len(rows) // VACUUM_ROWS)]
+    vacuum = np.mean([has_vacuum(table.crystal(row)) for row in sample])
+    if "slabs" in earlier or vacuum >= SHARE_OF_SLABS:
+        calibration["slabs"] = np.ones(1, dtype=np.uint8)
+    if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
+        calibration["partial"] = np.ones(1, dtype=np.uint8)
+    predictor = Predictor(replace(model, calibration={}), device)
+    return calibration | _error_bars(predictor, table, split.validation)
+
+
+def structure_keys(table: CrystalTable) -> np.ndarray:
+    """Every row's `structure_key`. Matbench's take a minute, so all its folds share them."""
+    digest = hashlib.sha256()
+    for column in (table.starts, table.numbers, table.cells, table.positions):
+        digest.update(np.ascontiguousarray(column).data)
+
+    def build(folder: Path) -> None:
+        crystals = chunks(map(table.crystal, range(len(table))), CHUNK_ATOMS, len)
+        parts = ordered_map(_keys, crystals)
+        np.save(folder / "keys.npy", np.concatenate(list(parts)))
+
+    return np.asarray(
+        np.load(cached_folder("structure_keys", digest.hexdigest(), build) / "keys.npy")
+    )
+
+
+def _keys_of(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    if table.sizes[rows].sum() > ATOMS_WORTH_WORKERS:
+        return np.asarray(structure_keys(table)[rows])
+    return np.array([structure_key(table.crystal(row)) for row in rows], dtype=np.int64)
+
+
+def _keys(crystals: list[Crystal]) -> np.ndarray:
+    return np.array([structure_key(crystal) for crystal in crystals], dtype=np.int64)
+
+
+def _learnt_elsewhere(model: Model, table: CrystalTable, rows: np.ndarray) -> bool:
+    """Whether it began as an older model, which left no record of the structures of other rows."""
+    if not model.provenance.get("init_from"):
+        return False
+    return not np.isin(model.trained_rows, table.fingerprints(rows)).all()
+
+
+def _error_bars(
+    predictor: Predictor, table: CrystalTable, rows: np.ndarray
+) -> dict[str, np.ndarray]:
+    rows = rows[np.isfinite(table.labels[rows])]
+    rows = rows[~np.delete(table.compositions(rows), predictor.model.elements, axis=1).any(axis=1)]
+    surveys = [_survey(member, table, rows, predictor.batch_atoms) for member in predictor.members]
+    usable = np.isfinite([values for values, _ in surveys]).all(axis=0)
+    if usable.sum() < MIN_ROWS:
+        log.info("No error bars: they need %d validation rows, not %d", MIN_ROWS, usable.sum())
+        return {}
+    rows = rows[usable]
+    errors = np.array([values[usable] for values, _ in surveys]) - table.labels[rows]
+    folds = _folds(table, rows)
+    fits = [
+        fit_error_model(
+            np.array([described[i] for i in np.flatnonzero(usable).tolist()]), own, folds
+        )
+        for (_, described), own in zip(surveys, errors, strict=True)
+    ]
+    variance = np.mean([held_out**2 for _, held_out in fits], axis=0)
+    spread = errors.var(axis=0, ddof=1) if len(fits) > 1 else 0
+    enough = least_variance(errors.mean(axis=0), spread, variance)
+    factor = math.sqrt(max(enough, LEAST_FACTOR**2))
+    return as_stored([model.times(factor) for model, _ in fits])
+
+
+def least_variance(errors: np.ndarray, given: ArrayLike, unit: ArrayLike = 1) -> float:
+    """How many `unit`s the variances `given` lack for their intervals to hold the errors to come.
+
+    This is the conformal quantile of what each row would need.
+    """
+    needed = np.sort(np.divide(np.subtract((errors / NORMAL_QUANTILE) ** 2, given), unit))
+    return float(needed[min(math.ceil(LEVEL * (len(needed) + 1)), len(needed)) - 1])
+
+
+def _survey(
+    member: Member, table: CrystalTable, rows: np.ndarray, batch_atoms: int
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """One network's value for each row, NaN where it has none, and its descriptions by index."""
+    values, described = np.full(len(rows), np.nan), {}
+    crystals = enumerate(map(table.crystal, rows))
+    for chunk in chunks(crystals, 8 * batch_atoms, lambda pair: len(pair[1])):
+        outcomes = member.evaluate([crystal for _, crystal in chunk], forces=False)
+        for (index, crystal), one in zip(chunk, outcomes, strict=True):
+            if isinstance(one, Prediction):
+                values[index] = one.value
+                described[index] = describe(crystal.numbers, one.energies, one.features)
+    return values, described
+
+
+def _folds(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """The frames of a group have like errors, so they stay together if there are groups enough."""
+    if table.groups is not None:
+        names = np.where(table.groups[rows] == "", table.ids[rows], table.groups[rows])
+        groups = np.unique(names, return_inverse=True)[1]
+        if groups.max() + 1 >= FOLDS:
+            return groups % FOLDS
+    return np.arange(len(rows)) % FOLDS

@@ -1,0 +1,85 @@
+"""Calibrate a finished model on the rows that its run held out, and measure what relaxing adds."""
+
+import logging
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from eform.data.folds import Split, split_rows
+from eform.data.sources import DataSet
+from eform.data.table import CrystalTable
+from eform.errors import InputError, require
+from eform.potential.file import Model
+from eform.potential.members import Prediction
+from eform.potential.predictor import Predictor
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
+from eform.structure.record import as_crystal
+from eform.structure.symmetry import prototype
+from eform.training.calibration.fit import MIN_ROWS, calibrate, least_variance
+
+log = logging.getLogger(__name__)
+RELAXED_ROWS, FEW_RELAXED_ROWS, MAX_RELAXED_ATOMS = 400, 50, 20
+
+
+def recalibrated(model: Model, data: DataSet, device: str = "cpu") -> Model:
+    """The same weights with a new calibration. `data` is what the model was trained on."""
+    split, table = training_split(model, data), data.table
+    used = np.concatenate([split.train, split.validation])
+    elemental = used[np.count_nonzero(table.compositions(used), axis=1) == 1]
+    seen = {prototype(table.crystal(row)) for row in elemental}
+    provenance = model.provenance | {"seen": sorted(seen.union(model.provenance.get("seen", [])))}
+    model = replace(
+        model, provenance=provenance, calibration=calibrate(model, table, split, device)
+    )
+    if model.provenance.get("relaxes") and model.target.is_energy and not table.has_slopes:
+        added = relaxing_std(Predictor(model, device), table, split.validation)
+        if added is not None:
+            model.calibration["relaxing_std"] = np.array(added)
+    return model
+
+
+def training_split(model: Model, data: DataSet) -> Split:
+    """The split of the model's run. On any other rows, its error bars would be too narrow."""
+    record, table = model.provenance, data.table
+    require("data" in record, "the model has no record of its training data")
+    require(
+        record["data"]["sha256"] == data.digest,
+        f"the model was trained on {record['data']['name']}, and {data.name} has other content",
+    )
+    pool = split_rows(table.test_fold, record["fold"], 0).train
+    split = split_rows(
+        table.test_fold, record["fold"], len(pool) - record["training_rows"], table.groups
+    )
+    labelled = split.train[np.isfinite(table.labels[split.train])]
+    if not np.isin(table.fingerprints(labelled), model.trained_rows).all():
+        raise InputError(f"the model was not trained on these labels of {data.name}: check --label")
+    require(len(split.train) == record["training_rows"], "the run's split cannot be found again")
+    require(
+        len(split.validation) >= MIN_ROWS,
+        f"error bars need {MIN_ROWS} validation rows, and the run held out {len(split.validation)}",
+    )
+    return split
+
+
+def relaxing_std(predictor: Predictor, table: CrystalTable, rows: np.ndarray) -> float | None:
+    """What `std` must grow by, in quadrature, for crystals that the model has relaxed.
+
+    The rows are not rattled: some are saddles, and no label tells how far those should fall.
+    """
+    rows = np.random.default_rng(0).permutation(rows[table.sizes[rows] <= MAX_RELAXED_ATOMS])
+    if len(rows := rows[:RELAXED_ROWS]) < FEW_RELAXED_ROWS:
+        return None
+    log.info("Relaxing %d validation rows", len(rows))
+    starts = (table.crystal(row).to_atoms() for row in rows)
+    errors, stds = [], []
+    for index, end in relax_all(predictor, starts, RelaxOptions()):
+        if not isinstance(end, InputError):
+            (last,) = predictor.evaluate([as_crystal(end.atoms)])
+            if isinstance(last, Prediction):
+                errors.append(last.value - table.labels[rows[index]])
+                stds.append(last.std)
+    if len(errors) < FEW_RELAXED_ROWS:
+        return None
+    return math.sqrt(max(least_variance(np.array(errors), np.square(stds)), 0))

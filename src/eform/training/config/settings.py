@@ -1,0 +1,170 @@
+"""Everything that a run can be told. `conf/` gives the values and explains them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eform.data.folds import FOLDS
+from eform.data.sources import DataSettings
+from eform.defaults import default
+from eform.errors import require
+from eform.network.eform import NetworkSettings
+from eform.structure.neighbors import GraphSettings
+from eform.training.batches.morse import SpringSettings
+from eform.training.batches.repulsion import WallSettings
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    length: float = default("schedule.length")
+    unit: str = default("schedule.unit")
+    warmup_steps: int = default("schedule.warmup_steps")
+    power: float = default("schedule.power")
+
+    def __post_init__(self) -> None:
+        units = ("steps", "epochs", "minutes")
+        require(self.unit in units, "schedule.unit must be steps, epochs or minutes")
+        require(0 < self.length < float("inf"), "schedule.length must be positive")
+        require(self.warmup_steps >= 0, "schedule.warmup_steps must not be negative")
+        require(self.power > 0, "schedule.power must be positive")
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    lr: float = default("optimizer.lr")
+    weight_decay: float = default("optimizer.weight_decay")
+    batch_nodes: int = default("optimizer.batch_nodes")
+    full_rate_nodes: int = default("optimizer.full_rate_nodes")
+    adam_factor: float = default("optimizer.adam_factor")
+    whiten: bool = default("optimizer.whiten")
+    min_batches: int = default("optimizer.min_batches")
+
+    def __post_init__(self) -> None:
+        require(self.lr > 0, "optimizer.lr must be positive")
+        require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
+        require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
+        require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
+        require(self.adam_factor > 0, "optimizer.adam_factor must be positive")
+        require(self.min_batches >= 0, "optimizer.min_batches must not be negative")
+
+
+@dataclass(frozen=True)
+class LossSettings:
+    smooth: float = default("loss.smooth")
+    forgive: float | None = default("loss.forgive")
+
+    def __post_init__(self) -> None:
+        require(self.smooth >= 0, "loss.smooth must not be negative")
+        require(self.forgive is None or self.forgive > 0, "loss.forgive must be positive")
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    accelerator: str = default("trainer.accelerator")
+    devices: int = default("trainer.devices")
+    num_nodes: int = default("trainer.num_nodes")
+    precision: str = default("trainer.precision")
+    compile: bool = default("trainer.compile")
+    threads: int | None = default("trainer.threads")
+    workers: int | None = default("trainer.workers")
+    validations: int = default("trainer.validations")
+    checkpoint_minutes: float = default("trainer.checkpoint_minutes")
+    cuda_graphs: bool = default("trainer.cuda_graphs")
+    engine: str = default("trainer.engine")
+
+    def __post_init__(self) -> None:
+        accelerators, precisions = ("auto", "cpu", "cuda"), ("auto", "bf16", "fp32")
+        require(self.accelerator in accelerators, "trainer.accelerator must be auto, cpu or cuda")
+        require(self.precision in precisions, "trainer.precision must be auto, bf16 or fp32")
+        for name in ("devices", "num_nodes", "threads", "validations"):
+            value = getattr(self, name)
+            require(value is None or value >= 1, f"trainer.{name} must be positive")
+        require((self.workers or 0) >= 0, "trainer.workers must not be negative")
+
+
+@dataclass(frozen=True)
+class ForceSettings:
+    energy_weight: float = default("forces.energy_weight")
+    force_weight: float = default("forces.force_weight")
+    virial_weight: float = default("forces.virial_weight")
+    hot_force: float | None = default("forces.hot_force")
+
+    def __post_init__(self) -> None:
+        _check_terms(self, "forces")
+
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    shards: list[str] | str = field(default_factory=list)
+    batch_atoms: int = default("teacher.batch_atoms")
+    held_out: float = default("teacher.held_out")
+    energy_weight: float = default("teacher.energy_weight")
+    force_weight: float = default("teacher.force_weight")
+    virial_weight: float = default("teacher.virial_weight")
+    hot_force: float | None = default("teacher.hot_force")
+
+    def __post_init__(self) -> None:
+        _check_terms(self, "teacher")
+        require(self.batch_atoms >= 1, "teacher.batch_atoms must be positive")
+        require(0 <= self.held_out < 1, "teacher.held_out must be from 0 to below 1")
+
+    @property
+    def folders(self) -> list[Path]:
+        names = [self.shards] if isinstance(self.shards, str) else self.shards
+        return [Path(name).expanduser() for name in names]
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    enabled: bool = default("replay.enabled")
+    path: str | None = default("replay.path")
+    frames: int = default("replay.frames")
+    batch_atoms: int = default("replay.batch_atoms")
+    energy_weight: float = default("replay.energy_weight")
+    force_weight: float = default("replay.force_weight")
+    virial_weight: float = default("replay.virial_weight")
+    hot_force: float | None = default("replay.hot_force")
+
+    def __post_init__(self) -> None:
+        _check_terms(self, "replay")
+        require(min(self.frames, self.batch_atoms) >= 1, "replay's sizes must be positive")
+
+
+def _check_terms(terms: ForceSettings | TeacherSettings | ReplaySettings, name: str) -> None:
+    weights = (terms.energy_weight, terms.force_weight, terms.virial_weight)
+    require(min(weights) >= 0, f"no weight in {name} may be negative")
+    require(terms.hot_force is None or terms.hot_force > 0, f"{name}.hot_force must be positive")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    run_dir: str
+    fold: int | str = default("fold")
+    seed: int = default("seed")
+    test: bool = default("test")
+    validation_rows: int = default("validation_rows")
+    refit: bool = default("refit")
+    init_from: str | None = default("init_from")
+    symmetry: float = default("symmetry")
+    data: DataSettings = field(default_factory=DataSettings)
+    graph: GraphSettings = field(default_factory=GraphSettings)
+    model: NetworkSettings = field(default_factory=NetworkSettings)
+    schedule: ScheduleSettings = field(default_factory=ScheduleSettings)
+    optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
+    springs: SpringSettings = field(default_factory=SpringSettings)
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    members: int = default("members")
+    priors: bool = default("priors")
+    forces: ForceSettings = field(default_factory=ForceSettings)
+    teacher: TeacherSettings = field(default_factory=TeacherSettings)
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
+    walls: WallSettings = field(default_factory=WallSettings)
+    loss: LossSettings = field(default_factory=LossSettings)
+
+    def __post_init__(self) -> None:
+        is_fold = type(self.fold) is int and self.fold in range(FOLDS)
+        require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
+        require(0 <= self.seed < 2**32, "seed must be from 0 to 2³² − 1")
+        require(self.validation_rows >= 0, "validation_rows must not be negative")
+        require(self.symmetry >= 0, "symmetry must not be negative")
+        require(self.members >= 1, "members must be positive")
+        require(bool(self.init_from) or not self.replay.enabled, "replay needs init_from")

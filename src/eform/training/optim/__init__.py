@@ -1,0 +1,1 @@
+"""The optimiser and its schedule."""

@@ -1,0 +1,1 @@
+"""One fold's run, from its data to its folder."""

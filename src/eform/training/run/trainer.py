@@ -1,0 +1,83 @@
+"""Lightning's trainer, set up for one machine or a cluster."""
+
+import logging
+import os
+import signal
+import warnings
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
+
+from eform.training.config.settings import RunSettings
+from eform.training.run.folder import RunFolder
+from eform.training.run.monitor import AtomicCheckpoints
+
+OWN_RANKS = "EFORM_OWN_RANKS"  # set in every process of a run that `ranks.py` has started
+
+
+class KeepTermination(Callback):
+    """Gives SIGTERM back to the handler that had it before `fit`.
+
+    SLURM sends it ahead of a pre-emption. Submitit ignores it and queues the job again on SIGUSR2,
+    but Lightning would exit at once, and the job would be lost.
+    """
+
+    def setup(self, trainer: Trainer, module: Any, stage: str) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        signal.signal(signal.SIGTERM, self._handler)
+
+
+def under_submitit() -> bool:
+    return "SUBMITIT_FOLDER" in os.environ
+
+
+def leave_signals_to_the_job(worker: int) -> None:
+    """A loader's `worker_init_fn`. SLURM signals every process, and a dead worker ends the run."""
+    if under_submitit():
+        for number in (signal.SIGTERM, signal.SIGUSR2):
+            signal.signal(number, signal.SIG_IGN)
+
+
+def started_by_others() -> bool:
+    """Whether `torchrun` or `srun` has started a process for each device."""
+    local_job = "SUBMITIT_LOCAL_JOB_ID" in os.environ
+    tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() and not local_job else 1
+    return "LOCAL_RANK" in os.environ or tasks > 1
+
+
+def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> Trainer:
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    for harmless in (
+        "does not have many workers",
+        "resuming from a checkpoint that ended",
+        "LeafSpec",
+    ):
+        warnings.filterwarnings("ignore", f".*{harmless}")
+    options = settings.trainer
+    distributed = options.devices * options.num_nodes > 1
+    plugins: list[Any] = [AtomicCheckpoints()]
+    if not distributed or OWN_RANKS in os.environ:
+        plugins.append(LightningEnvironment())
+    elif SLURMEnvironment.detect():
+        # Submitit requeues a pre-empted job; Lightning must not take its signal.
+        plugins.append(SLURMEnvironment(auto_requeue=False))
+    return Trainer(
+        accelerator=accelerator,
+        devices=options.devices,
+        num_nodes=options.num_nodes,
+        strategy="ddp" if distributed else "auto",
+        plugins=plugins,
+        callbacks=[KeepTermination()] if under_submitit() else [],
+        default_root_dir=folder.path,
+        max_epochs=-1,
+        gradient_clip_val=1.0,
+        deterministic=accelerator == "cpu",
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )

@@ -1,0 +1,306 @@
+import gzip
+import re
+import subprocess
+import sys
+import zipfile
+
+import ase.db
+import numpy as np
+import pytest
+from ase.build import bulk
+from ase.units import Bohr, Rydberg
+from pymatgen.core import Structure
+from pymatgen.io.pwscf import PWInput
+
+from eform.errors import InputError
+from eform.io import content
+from eform.io.fixed import fixed_flags
+from eform.io.reader import read_file, read_one, read_paths
+
+CELL = "title\n1.0\n4 0 0\n0 4 0\n0 0 4\n"
+POSCAR = CELL + "Cs Br\n1 1\nDirect\n0 0 0\n.5 .5 .5\n"
+PW_INPUT = """&system
+  ibrav={}, nat=2, ntyp=2
+/
+ATOMIC_SPECIES
+Cs 132.9 Cs.upf
+Br 79.9 Br.upf
+atomic_positions {{crystal}}
+Cs 0 0 0 0 0 1
+  ! the anion
+Br 1/2 0.5 0.5
+K_POINTS gamma
+"""
+RES = """TITL salt
+REM C 1 0 0 0
+CELL 0.71073 5.6 5.6 5.6 90 90 90
+ZERR 4 0 0 0 0 0 0
+LATT 4
+SYMM -X, -Y, Z
+SFAC NA CL
+UNIT 4 4
+FVAR 1.0
+NA1 1 10.0 10.0 10.0 10.25 0.02 =
+   0.02 0.02 0 0 0
+CL1 2 0.5 0.5 0.5 10.25 0.02
+HKLF 4
+END
+Q1 1 0.2 0.2 0.2 11.0 0.05
+"""
+STEPS = [(1.8, -5.0), (2.0, -6.0)]  # the anion's x in Å, and the energy in eV
+
+
+def vasprun():
+    def varray(name, rows):
+        vectors = "".join(f"<v>{x} {y} {z}</v>\n" for x, y, z in rows)
+        return f'<varray name="{name}">{vectors}</varray>\n'
+
+    def structure(x, name=""):
+        cell = f"<crystal>{varray('basis', 4 * np.eye(3))}</crystal>"
+        sites = varray("positions", [(0, 0, 0), (x / 4, 0.5, 0.5)])
+        return f"<structure{name}>{cell}{sites}</structure>"
+
+    text = '<modeling><kpoints><varray name="kpointlist"/></kpoints><atominfo><array name="atoms">'
+    text += "<set><rc><c>Cs</c></rc><rc><c>Br</c></rc></set></array></atominfo>"
+    text += structure(STEPS[0][0], ' name="initialpos"')
+    for x, value in STEPS:
+        terms = "".join(f'<i name="{name}">{value}</i>' for name in ("e_fr_energy", "e_0_energy"))
+        energy = f"<energy>{terms}</energy>"
+        forces = varray("forces", [(x - 2, 0, 0), (2 - x, 0, 0)])
+        text += f"<calculation><scstep>{energy}</scstep>{structure(x)}{forces}{energy}"
+        text += "</calculation>"
+    return text + "</modeling>"
+
+
+def outcar():
+    text = " POTCAR: PAW_PBE Cs_sv 2005\n POTCAR: PAW_PBE Br 2000\n" * 2
+    text += " ions per type = 1 1\n ISPIN = 1\n k-points NKPTS = 1 number of bands NBANDS= 8\n"
+    text += " k-points in reciprocal lattice and weights:\n 0 0 0 1\n\n"
+    for step, (x, energy) in enumerate(STEPS, 1):
+        text += f"""--- Iteration {step}( 1) ---
+ direct lattice vectors reciprocal lattice vectors
+ 4 0 0 .25 0 0\n 0 4 0 0 .25 0\n 0 0 4 0 0 .25
+ POSITION                                       TOTAL-FORCE (eV/Angst)
+ ---\n 0 0 0 {x - 2} 0 0\n {x} 2 2 {2 - x} 0 0\n ---
+  FREE ENERGIE OF THE ION-ELECTRON SYSTEM (eV)
+  ---\n  free  energy   TOTEN  = {energy} eV\n
+  energy  without entropy= {energy}  energy(sigma->0) = {energy}
+"""
+    return text + " General timing and accounting\n"
+
+
+def pw_output():
+    text = f"""     Program PWSCF v.7.2 starts
+     number of atoms/cell      = 2
+     number of atomic types    = 2
+     celldm(1)= {4 / Bohr}
+     crystal axes: (cart. coord. in units of alat)
+       a(1) = ( 1 0 0 )\n       a(2) = ( 0 1 0 )\n       a(3) = ( 0 0 1 )
+     site n.     atom                  positions (alat units)
+         1           Cs  tau(   1) = (   0.0   0.0   0.0  )
+         2           Br  tau(   2) = (   {STEPS[0][0] / 4}   0.5   0.5  )
+"""
+    for step, (x, energy) in enumerate(STEPS):
+        text += f"ATOMIC_POSITIONS (angstrom)\nCs 0 0 0\nBr {x} 2 2\n" * step
+        text += f"!    total energy = {energy / Rydberg} Ry\n"
+        text += "     Forces acting on atoms (cartesian axes, Ry/au):\n\n"
+        for atom, force in ((1, x - 2), (2, 2 - x)):
+            text += f"     atom {atom} type {atom} force = {force * Bohr / Rydberg} 0 0\n"
+    return text + "\nJOB DONE.\n"
+
+
+OUTPUTS = {"vasprun.xml": vasprun(), "OUTCAR": outcar(), "relax.out": pw_output()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, text):
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return save
+
+
+def assert_caesium_bromide(atoms):
+    assert list(atoms.symbols) == ["Cs", "Br"]
+    np.testing.assert_allclose(atoms.cell, 4 * np.eye(3), atol=1e-5)
+    np.testing.assert_allclose(atoms.positions, [[0, 0, 0], [2, 2, 2]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CELL + "1 1\nDirect\n0 0 0 Cs\n.5 .5 .5 Br\n",
+        CELL.replace("title", "Br Cs") + "1 1\nDirect\n0 0 0 ! Cs1\n.5 .5 .5 # Br1\n",
+        CELL.replace("title", "") + "1 1\nSelective\nDirect\n0 0 0 T T T Cs+\n.5 .5 .5 F F F Br-\n",
+        CELL.replace("title", "Cs Br") + "1 1\nDirect\n0 0 0 F F F\n.5 .5 .5 F F F\n",
+        POSCAR.replace("1.0", "-64").replace(".5 .5", "5.0D-1 .5"),
+        POSCAR.replace("1.0\n4", "2 1 1\n2").replace("Direct\n0 0 0\n.5 .5 .5", "C\n0 0 0\n1 2 2"),
+    ],
+)
+def test_poscars(saved, text):
+    assert_caesium_bromide(read_one(saved("POSCAR", text)))
+
+
+@pytest.mark.parametrize("groups", [20, 21, 40, 43])
+def test_vasp_wraps_its_groups(saved, groups):
+    def wrapped(words):
+        return "".join(" ".join(words[i : i + 20]) + "\n" for i in range(0, groups, 20))
+
+    symbols = (["K", "F"] * groups)[:groups]
+    text = CELL.replace("4 0 0", "120 0 0") + wrapped(symbols) + wrapped(["1"] * groups)
+    text += "Direct\n" + "".join(f"{i / groups} 0 0\n" for i in range(groups))
+    assert list(read_one(saved("CONTCAR", text)).symbols) == symbols
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("POSCAR", CELL + "2\nDirect\n0 0 0 Cs\n.5 .5 .5 Br\n", "Br and Cs under one count"),
+        ("POSCAR", POSCAR.replace("Direct", "S\nDirect"), "atom 1 needs three flags"),
+        ("a.res", RES.replace("0.5 10.25", "0.5 10.2"), "CL1 is disordered"),
+        ("a.res", RES.replace("UNIT 4 4", "UNIT 4 8"), "Cl4Na4, but UNIT says Cl8Na4"),
+        ("a.res", RES.replace("90 90 90", "99 90 90"), "contradicts"),
+        ("a.pwi", PW_INPUT.format("1, A=4").replace("nat=2", "nat=1"), "counts 1 atoms"),
+        ("a.pwi", PW_INPUT.format("4, A=4"), "needs celldm.3."),
+        ("OUTCAR", outcar().split("  FREE")[0], "no finished ionic step"),
+        ("a.zip", "text", "cannot be read"),
+        ("slurm.out", "text", "no known format"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_refusals(saved, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_one(saved(name, text))
+
+
+def test_res_has_symmetry_and_may_hold_many(saved):
+    first, second = read_file(saved("a.res", RES + RES.replace("NA CL", "K+ Cl1-")))
+    assert (first.atoms.symbols.formula, second.atoms.symbols.formula) == ("Na4Cl4", "K4Cl4")
+    assert np.sort(first.atoms.get_all_distances(mic=True))[:, 1] == pytest.approx(2.8)
+
+
+def test_espresso_input(saved):
+    atoms = read_one(saved("scf.in", PW_INPUT.format(f"1, celldm(1)={4 / Bohr}")))
+    assert_caesium_bromide(atoms)
+    assert fixed_flags(atoms, cartesian=True)[0].tolist() == [[True, True, False], [False] * 3]
+    card = "CELL_PARAMETERS alat\n1 0 0\n0 1 0\n0 0 1\n"
+    assert_caesium_bromide(read_one(saved("a.pwi", PW_INPUT.format("0, A=4") + card)))
+
+
+@pytest.mark.parametrize(
+    ("lattice", "cell"),
+    [
+        ("2, A=8", [32**0.5] * 3 + [60] * 3),
+        ("-3, A=8", [48**0.5] * 3 + [109.4712] * 3),
+        ("4, A=4, C=6", [4, 4, 6, 90, 90, 120]),
+        ("5, A=5, cosAB=0.5", [5, 5, 5, 60, 60, 60]),
+        ("-5, A=5, cosAB=0.5", [5, 5, 5, 60, 60, 60]),
+        ("9, A=6, B=8, C=7", [5, 5, 7, 90, 90, 73.7398]),
+        ("-12, A=4, B=5, C=6, cosAC=-0.5", [4, 5, 6, 90, 120, 90]),
+        ("14, A=4, B=5, C=6, cosBC=0.5, cosAC=0, cosAB=-0.5", [4, 5, 6, 60, 90, 120]),
+    ],
+)
+def test_espressos_lattices(saved, lattice, cell):
+    found = read_one(saved("a.pwi", PW_INPUT.format(lattice))).cell.cellpar()
+    assert found == pytest.approx(cell, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_a_run_gives_its_last_step_or_all_with_their_results(saved, name, caplog):
+    assert_caesium_bromide(read_one(saved(name, re.sub(" (?=[a-z])", "\xa0", OUTPUTS[name]))))
+    assert_caesium_bromide(read_one(path := saved(name, OUTPUTS[name])))
+    results = [entry.atoms.calc.results for entry in read_file(path, every_step=True)]
+    assert [found["energy"] for found in results] == pytest.approx([-5, -6], abs=1e-5)
+    assert results[0]["forces"][:, 0] == pytest.approx([-0.2, 0.2], abs=1e-5)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cut"), [("vasprun.xml", "<v>0.5"), ("OUTCAR", " 2.0 2 2"), ("relax.out", "Br 2.0")]
+)
+def test_a_cut_run_gives_its_last_whole_step_and_says_so(saved, name, cut, caplog):
+    atoms = read_one(saved(name, OUTPUTS[name][: OUTPUTS[name].rindex(cut)]))
+    assert atoms.positions[1] == pytest.approx([1.8, 2, 2], abs=1e-5)
+    assert f"{name} stops before" in caplog.text
+
+
+def test_training_frames_need_no_cell(saved):
+    path = saved("a.xyz", "1\nenergy=-1\nH 0 0 0\n" + "1\nenergy=-1\nH 0 0 nan\n")
+    assert [entry.error for entry in read_file(path)] == ["the structure has no cell"] * 2
+    atom, broken = read_file(path, every_step=True)
+    assert atom.atoms.get_potential_energy() == -1
+    assert "not a number" in broken.error
+
+
+def test_a_runs_folder_gives_its_last_structure_once(tmp_path, saved):
+    def names():
+        return [entry.source.removeprefix(f"{tmp_path}/") for entry in read_paths([tmp_path])]
+
+    for name, text in {**OUTPUTS, "slurm.out": "done", "old.zip": "packed"}.items():
+        saved(name, text)
+    assert names() == ["relax.out", "vasprun.xml"]
+    saved("CONTCAR", POSCAR)
+    assert names() == ["CONTCAR", "relax.out"]
+    saved("read_outcar.ipynb", "{}")
+    saved("old_outcar.txt", " vasp.6.4.2\n executed on LinuxIFC\n" + outcar())
+    assert names() == ["CONTCAR", "old_outcar.txt", "relax.out"]
+
+
+@pytest.mark.parametrize("name", ["ase.res", "ase.pwi", "pymatgen.res", "pymatgen.mcif", "pw.in"])
+def test_what_ase_and_pymatgen_write(tmp_path, name):
+    atoms = bulk("ZnO", "wurtzite", 3.25, c=5.2, u=0.38)
+    atoms.set_initial_magnetic_moments([1, 0, -1, 0])
+    structure, potentials = Structure.from_ase_atoms(atoms), {"Zn": "Zn.upf", "O": "O.upf"}
+    structure.add_site_property("magmom", [1, 0, -1, 0])
+    if name == "pw.in":
+        PWInput(structure, potentials).write_file(tmp_path / name)
+    elif name.startswith("pymatgen"):
+        structure.to(tmp_path / name)
+    else:
+        atoms.write(tmp_path / name, **{"pseudopotentials": potentials} if "pwi" in name else {})
+    found = read_one(tmp_path / name)
+    assert found.get_chemical_formula() == "O2Zn2"
+    distances = [np.sort(a.get_all_distances(mic=True), axis=None) for a in (found, atoms)]
+    np.testing.assert_allclose(*distances, atol=1e-4)
+
+
+def test_a_zip_is_read_as_a_folder(tmp_path, monkeypatch):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("set/POSCAR.gz", gzip.compress(POSCAR.encode()))
+        archive.writestr("set/bad.cif", "")
+        archive.writestr("set/relax.out", pw_output())
+        for ignored in ("__MACOSX/set/._bad.cif", "inner.zip", "notes.txt"):
+            archive.writestr(ignored, " " * 10_000)
+    good, bad, run = read_file(path)
+    assert (good.source, bad.source) == (f"{path}/set/POSCAR.gz", f"{path}/set/bad.cif")
+    assert bad.error == "the file is empty"
+    assert_caesium_bromide(good.atoms)
+    assert_caesium_bromide(run.atoms)
+    monkeypatch.setattr(content, "MAX_FILE_BYTES", 10_000)
+    assert ["more than 10,000 bytes" in entry.error for entry in read_file(path)] == [True]
+
+
+def test_a_databases_keys_come_with_its_rows(tmp_path):
+    ase.db.connect(tmp_path / "a.db").write(bulk("Cu"), e_form=-0.5)
+    assert read_one(tmp_path / "a.db").info == {"e_form": -0.5}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_latin_1_name_can_be_printed(tmp_path, saved):
+    saved("caf\udce9.vasp", POSCAR)
+    assert [entry.source for entry in read_paths([tmp_path])] == [f"{tmp_path}/caf\\xe9.vasp"]
+
+
+def test_a_poscar_and_a_cif_need_no_slow_import(tmp_path, saved):
+    saved("POSCAR", POSCAR)
+    cell = "".join(f"_cell_length_{axis} 4\n" for axis in "abc")
+    site = "".join(f"_atom_site_fract_{axis} 0\n" for axis in "xyz") + "_atom_site_label Cu"
+    saved("a.cif", f"data_a\n{cell}_space_group_IT_number 225\n{site}")
+    program = (
+        "import sys, pathlib; from eform.io import reader, writer;"
+        "print([len(e.atoms) for e in reader.read_paths([pathlib.Path(sys.argv[1])])],"
+        "{'ase.io', 'scipy', 'pymatgen', 'pandas', 'torch', 'pooch'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert printed.strip() == "[2, 4] set()"

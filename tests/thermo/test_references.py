@@ -1,0 +1,272 @@
+import gzip
+import json
+import shutil
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from ase import Atoms
+from ase.build import bulk
+from ase.io import write
+from materials_project_mock import DATABASE, materials_project
+from pymatgen.analysis.compatibility import (
+    ComputedEntry,
+    ComputedStructureEntry,
+    MaterialsProject2020Compatibility,
+)
+from pymatgen.analysis.phase_diagram import PDEntry, PhaseDiagram
+from pymatgen.io.ase import AseAtomsAdaptor
+from support import FIXTURES, salt, toy_rows, write_parquet
+
+from eform import InputError
+from eform.data import sources
+from eform.potential.named import file_hash
+from eform.potential.scales import convert
+from eform.structure.record import as_crystal
+from eform.thermo.hull import Hull
+from eform.thermo.references.sources import open_reference
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SALT = as_crystal(salt())
+SYSTEMS = [(11, 17), (8, 26)]
+
+
+def crystal(formula):
+    return as_crystal(Atoms(formula, cell=[9] * 3, pbc=True))
+
+
+def level(reference, formula="NaCl"):
+    """The hull's energy at a formula."""
+    return -Hull(reference).stability(crystal(formula), 0.0).distance
+
+
+def raw_entries():
+    def entry(name, atoms, energy, run_type="GGA", **hubbards):
+        structure = AseAtomsAdaptor.get_structure(atoms)
+        parameters = {"run_type": run_type, "hubbards": hubbards}
+        return ComputedStructureEntry(
+            structure, energy * len(atoms), parameters=parameters, entry_id=name
+        )
+
+    return [
+        entry("mp-1", bulk("Na"), -1.4),
+        entry("mp-2", bulk("Cl", "sc", 3), -1.9),
+        entry("mp-3", bulk("NaCl", "rocksalt", 5.64), -3.4),
+        entry("mp-4", bulk("Fe"), -8.4),
+        entry("mp-5", bulk("O", "sc", 3), -4.9),
+        entry("mp-6", bulk("FeO", "rocksalt", 4.3), -6.6, "GGA+U", Fe=5.3),
+    ]
+
+
+@pytest.fixture(scope="module")
+def corrected():
+    return MaterialsProject2020Compatibility(check_potcar=False).process_entries(raw_entries())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"formula,e_form\nNaCl,-2.1\nNa,0\n",
+        b"NaCl,-2.1\nNa,0\n",
+        b"# formula energy\nNa4Cl4   -2.1\n\n",
+        b"My formula, and energy\n,Formula,Energy,band_gap\n0,Na1 Cl1,-2.1,5\n1,Na3Cl,,0\n",
+        "\ufeffsep=;\r\nComposition;Formation energy (eV/atom)\r\nNa₂Cl₂;−2,1\r\n;\r\n".encode(),
+        "pretty_formula\tformation_energy_per_atom\nNa0.5Cl0.5\t-2.1\n".encode("utf-16"),
+        b'"formula","e_form (eV/f.u.)"\n"(NaCl)2","-8.4"\n',
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, content):
+    (tmp_path / "known.CSV").write_bytes(content)
+    reference = open_reference(tmp_path / "known.CSV", "mp2019", SYSTEMS)
+    assert level(reference) == pytest.approx(-2.1)
+    assert reference.rows_like(SALT) == [0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("formula,e_form\nNaCl,-2\nsalt,-2\n", "row 3: 'salt' is not a chemical formula"),
+        ("formula,e_form\nXx2O,-2\n", "row 2: 'Xx2O' is not a chemical formula"),
+        ("formula,e_form\nNaCl,low\n", "row 2: the energy 'low' is not a number"),
+        ("formula,e_form\nNaCl,-2,1\n", "row 2: it has 3 columns"),
+        ("formula,e_form\nNa99999999999Cl,-2\n", "row 2: a formula must hold"),
+        ("formula,gap\nNaCl,5\n", "--label"),
+        ("formula,e_form (kJ/mol)\nNaCl,-4\n", "must be in eV/atom"),
+        ("formula,energy\nNaCl,-3.4\nNa,-1.3\n", "Na has -1.3.*--reference-scale total"),
+        ("formula,e_form\nAl2O3,-17.1\n", "no formation energy"),
+        ("formula,e_form,scale\nNaCl,-2,mp2019\nKCl,-2,mp2020\n", "mixes the scales"),
+        ("formula,e_form\n", "no rows"),
+    ],
+)
+def test_a_bad_table_names_its_file_and_fault(tmp_path, text, cause):
+    (tmp_path / "known.csv").write_text(text)
+    with pytest.raises(InputError, match=f"known.csv: .*{cause}"):
+        open_reference(tmp_path / "known.csv")
+
+
+def test_a_tables_scale_is_converted_or_refused_or_said_to_be_assumed():
+    table = pd.DataFrame({"formula": ["NaCl"], "e_form": [-2.1]})
+    older = convert(-2.1, SALT, "mp2020", "mp2019")
+    assert abs(older + 2.1) > 0.004
+    with warnings.catch_warnings(action="error"):
+        for stated in (
+            open_reference(table, reference_scale="mp2020"),
+            open_reference(table.assign(scale="mp2020").set_index("formula")),
+            open_reference(table.rename(columns={"e_form": "e_form_mp2020"})),
+            open_reference(table.set_axis(["formula_pretty", "formation_energy_per_atom"], axis=1)),
+        ):
+            assert (stated.scale, level(stated)) == ("mp2019", pytest.approx(older))
+    with pytest.warns(UserWarning, match="taken to be on mp2020"):
+        assert level(open_reference({"NaCl": -2.1}, "mp2020")) == pytest.approx(-2.1)
+    for arguments, cause in (
+        ((table, "total"), "need their scale"),
+        ((table.assign(scale="mp2020"), "mp2019", None, "e_form", "mp2019"), "not mp2019"),
+        ((table.assign(scale="mp2020"), "own"), "unstated energy scale"),
+        ((table, "mp2019", None, "e_form", "pbe"), "must be one of"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            open_reference(*arguments)
+
+
+def test_total_energies_of_whole_formulas_are_measured_from_their_own_elements(corrected):
+    table = pd.DataFrame({"formula": ["Na", "Cl2", "NaCl"], "total_energy": [-1.4, -3.8, -6.8]})
+    expected = PhaseDiagram(corrected).get_form_energy_per_atom(corrected[2])
+    assert level(open_reference(table, "mp2020")) == pytest.approx(expected)
+    hull = Hull(open_reference(table, "total"))
+    assert hull.stability(crystal("Na3Cl"), -2.3).distance == pytest.approx(0.1)
+    assert hull.formation_energy(SALT, -3.4) == pytest.approx(-1.75)
+
+
+def test_entries_give_pymatgens_hull_however_they_are_held(tmp_path, corrected):
+    diagram, records = PhaseDiagram(corrected), [entry.as_dict() for entry in corrected]
+    records[2]["energy_adjustments"][0]["uncertainty_per_atom"] = float("nan")
+    (tmp_path / "list.json").write_text(json.dumps(records), encoding="utf-16")
+    (tmp_path / "set.json.gz").write_bytes(gzip.compress(json.dumps({"entries": records}).encode()))
+    (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, records)))
+    half_raw = [*corrected[:5], raw_entries()[5]]
+    for held in (*tmp_path.iterdir(), corrected, diagram, raw_entries(), half_raw):
+        reference = open_reference(held, "mp2020", SYSTEMS)
+        for entry in (corrected[2], corrected[5]):
+            expected = diagram.get_form_energy_per_atom(entry)
+            assert level(reference, entry.reduced_formula) == pytest.approx(expected)
+        (row,) = reference.rows_like(SALT)
+        assert (reference.ids[row], len(reference.crystal(row))) == ("mp-3", 2)
+    today = diagram.get_form_energy_per_atom(corrected[2])
+    older = convert(today, SALT, "mp2020", "mp2019")
+    assert level(open_reference(corrected, "mp2019", SYSTEMS)) == pytest.approx(older)
+    assert level(open_reference(corrected, "total", SYSTEMS)) == pytest.approx(-3.4)
+
+
+def test_another_functional_is_never_mixed_in(corrected):
+    foreign = [
+        ComputedEntry("NaCl", -20, parameters={"run_type": "r2SCAN"}),
+        ComputedEntry("FeO", -16, parameters={"run_type": "GGA"}),
+    ]
+    with pytest.warns(UserWarning, match="2 of its entries are left out"):
+        reference = open_reference([*corrected, *foreign], "mp2020")
+    assert len(reference.ids) == len(corrected)
+    with pytest.raises(InputError, match="none of its entries"):
+        open_reference(foreign, "mp2020")
+
+
+def test_bare_entries_are_taken_as_a_phase_diagram_takes_them():
+    totals = [PDEntry("Na", -1), PDEntry("Cl2", -4), PDEntry("Na2Cl2", -14)]
+    for entries in (totals, [PDEntry("NaCl", -4)]):
+        with pytest.warns(UserWarning, match="states no scale"):
+            assert level(open_reference(entries)) == pytest.approx(-2)
+    with pytest.raises(InputError, match="need an entry of pure Cl"):
+        open_reference(totals[::2])
+
+
+@pytest.mark.parametrize("text", ["[" * 200_000, '[{"energy": 1, "compo', "[]", "[1, 2]"])
+def test_damaged_json_gets_one_line(tmp_path, text):
+    (tmp_path / "entries.json").write_text(text)
+    with pytest.raises(InputError, match=r"entries.json: it (is truncated|holds neither)"):
+        open_reference(tmp_path / "entries.json")
+
+
+def test_a_data_set_keeps_its_structures_and_a_known_one_is_converted(tmp_path, monkeypatch):
+    atoms = salt()
+    atoms.info.update(id="rock", e_form=-2.1)
+    write(tmp_path / "known.extxyz", atoms)
+    write(tmp_path / "rock.cif", atoms)
+    (tmp_path / "listed.csv").write_text("id,formula,e_form\nrock,NaCl,-2.1\n")
+    for name in ("known.extxyz", "listed.csv"):
+        reference = open_reference(tmp_path / name)
+        assert (level(reference), len(reference.crystal(0))) == (pytest.approx(-2.1), 8)
+    path = write_parquet(tmp_path / "toy.parquet", toy_rows(40))
+    monkeypatch.setitem(sources.KNOWN_FILES, file_hash(path), "rebuilt Matbench")
+    older, today = (open_reference(path, scale, [(11, 17)]) for scale in ("mp2019", "mp2020"))
+    assert level(today) == pytest.approx(convert(level(older), SALT, "mp2019", "mp2020"))
+    assert np.isfinite(today.energies).sum() == len(today.rows_like(SALT)) < 40
+
+
+@pytest.mark.parametrize("scale", ["mp2020", "total"])
+def test_our_own_outputs_are_taken_on_the_scale_that_they_name(tmp_path, scale):
+    atoms, energy = salt(), convert(-2.1, SALT, "mp2019", scale)
+    atoms.info.update(e_form=energy, scale=scale)
+    write(path := tmp_path / "relaxed.extxyz", atoms)
+    table = pd.DataFrame({"formula": ["NaCl"], "e_form": [energy]})
+    table.attrs["scale"] = scale
+    for held in (path, table, table.assign(scale=scale)):
+        assert level(open_reference(held, "mp2019")) == pytest.approx(-2.1)
+    atoms.info["scale"] = "mp2019"
+    write(path, atoms, append=True)
+    with pytest.raises(InputError, match="mixes the scales"):
+        open_reference(path)
+
+
+def test_a_data_set_of_total_energies_is_not_taken_for_formation_energies(tmp_path):
+    rows = [{"atoms": bulk("Na"), "e_form": -1.3}, {"atoms": salt(), "e_form": -3.4}]
+    path = write_parquet(tmp_path / "runs.parquet", rows)
+    with pytest.raises(InputError, match="--reference-scale total"):
+        open_reference(path, "mp2019")
+    assert level(open_reference(path, "own")) == pytest.approx(-3.4)
+
+
+def test_an_element_that_the_reference_lacks_is_named():
+    hull = Hull(open_reference({"NaCl": -2.1, "KF": -2.9}))
+    assert hull.stability(crystal("NaF"), -2.9).missing == ()
+    assert hull.stability(crystal("MgOCl"), -1.854).missing == ("O", "Mg")
+
+
+def thermo_documents(entries):
+    return [
+        {
+            "material_id": entry.entry_id,
+            "chemsys": entry.composition.chemical_system,
+            "thermo_type": "GGA_GGA+U",
+            "deprecated": False,
+            "energy_type": entry.parameters["run_type"],
+            "entries": {entry.parameters["run_type"]: entry.as_dict()},
+        }
+        for entry in entries
+    ]
+
+
+def test_the_materials_project_is_asked_once_for_each_system(monkeypatch, empty_cache, corrected):
+    expected = PhaseDiagram(corrected).get_form_energy_per_atom(corrected[2])
+    documents = thermo_documents(corrected)
+    documents.append(documents[2] | {"material_id": "mp-7", "deprecated": True})
+    with materials_project(monkeypatch, thermo=documents) as service:
+        reference = open_reference("mp", "mp2020", [(11, 17)])
+        assert level(reference) == pytest.approx(expected)
+        assert sorted(reference.ids) == ["mp-1", "mp-2", "mp-3"]
+        assert DATABASE in reference.name
+        service.requests.clear()
+        open_reference("mp", "mp2020", SYSTEMS)
+        assert "Fe-O" in service.requests[0] and "Na" not in "".join(service.requests)
+        service.requests.clear()
+        monkeypatch.delenv("MP_API_KEY")
+        assert len(open_reference("mp", "total", SYSTEMS).ids) == 6
+        assert not service.requests
+        with pytest.raises(InputError, match="MP_API_KEY"):
+            open_reference("mp", "mp2020", [(3, 8)])
+
+
+def test_a_frozen_query_opens(empty_cache):
+    stored = FIXTURES / "format_1" / "materials_project_systems"
+    shutil.copytree(stored, empty_cache / "materials_project" / "systems")
+    reference = open_reference("mp", "mp2020", [(11, 17)])
+    assert level(reference) == pytest.approx(-3.4 + (1.4 + 1.9 - 0.614) / 2)
