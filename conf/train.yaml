@@ -51,7 +51,7 @@ loss:                  # of each row's error; both are in units of the batch's m
   smooth: 0.0          # errors below this count as squares, and larger ones by their size
   forgive: null        # an error of this size pulls half as hard, for labels that may be wrong
 
-springs:               # the terms that teach relaxation; see docs/model.md
+springs:               # the terms that teach relaxation; see docs/reference/models.md
   enabled: null        # null: for an energy, unless real or model-labelled forces are learnt
   start: 0.0           # the share of the schedule that passes without them
   batch_atoms: 128

@@ -1,4 +1,4 @@
-# Parquet, Matbench's JSON layout, structure files, or a folder with id_prop.csv. See docs/own-data.md.
+# Parquet, Matbench's JSON layout, structure files, or a folder with id_prop.csv. See docs/how-to/own-data.md.
 source: file
 path: null
 label: e_form    # the key or column of the target; null takes a frame's REF_energy or energy

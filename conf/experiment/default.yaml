@@ -20,7 +20,7 @@ loss:
 springs:
   start: ${new_or_tuned:0.5,0.0}
   elemental_share: ${new_or_tuned:0.2,0.25}
-  # Heavier springs cost accuracy; these relax less well. See docs/benchmarks.md.
+  # Heavier springs cost accuracy; these relax less well. See docs/reference/benchmarks.md.
   energy_weight: ${new_or_tuned:0.02,0.1}
   force_weight: ${new_or_tuned:0.008,0.03}
   virial_weight: ${new_or_tuned:0.008,0.03}

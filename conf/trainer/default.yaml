@@ -2,7 +2,7 @@ accelerator: auto      # auto, cpu or cuda
 devices: 1             # processes per node; more than one means DDP
 num_nodes: 1
 precision: auto        # auto takes bf16 where the hardware has it; or bf16, fp32
-engine: auto           # auto, native or torch; see docs/engine.md
+engine: auto           # auto, native or torch; see docs/reference/engine.md
 compile: true          # for the torch engine
 cuda_graphs: false     # true replays the compiled passes as CUDA graphs; never run on a GPU
 threads: null          # null takes every core

@@ -1,4 +1,4 @@
-"""The examples of docs/simulations.md run, and give copper's properties roughly."""
+"""The examples of docs/how-to/simulations.md run, and give copper's properties roughly."""
 
 import re
 
@@ -9,7 +9,7 @@ from support import ROOT
 
 def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "simulations.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "how-to" / "simulations.md").read_text(encoding="utf-8")
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
