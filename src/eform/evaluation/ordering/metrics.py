@@ -1,4 +1,4 @@
-"""The three ordering metrics, their averages and their intervals. docs/how-to/ordering.md defines them."""
+"""The three ordering metrics, their averages and their intervals, as the manual defines them."""
 
 from typing import NamedTuple
 
