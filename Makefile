@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-sanitized test-arm lint
+.PHONY: install demo docs test test-sanitized test-arm lint
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -17,6 +17,9 @@ demo: $(INSTALLED)
 	$(BIN)/python evaluate.py task=matbench run_dir=runs/demo
 	@# The shipped model ranks the polymorphs: the demo's own was trained on them.
 	$(BIN)/python evaluate.py task=ordering modes=[sp] out_dir=results/demo
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

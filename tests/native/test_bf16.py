@@ -8,9 +8,8 @@ from ase import Atoms
 from support import random_crystal, read_csv, salt, toy_rows, toy_settings, write_parquet
 
 from eform.data.packing import pad
-from eform.native.choice import has_bf16_kernel
 from eform.network.bf16 import kernel
-from eform.network.bf16.kernel import can_fuse
+from eform.network.bf16.kernel import can_fuse, has_bf16_kernel
 from eform.network.bf16.network import fused_energies
 from eform.network.bf16.topology import whole_rows
 from eform.network.eform import Network, NetworkSettings, network_inputs

@@ -21,11 +21,11 @@ from support import FIXTURES, SMALL, random_crystal, random_network, salt
 
 import eform
 from eform.data.packing import pad
-from eform.native.choice import atom_graph_arrays
 from eform.native.inference import NativeEngine
 from eform.network.eform import NetworkSettings, network_inputs
 from eform.network.forces import respond
 from eform.network.graph import CrystalGraph, build_graph
+from eform.network.native_graph import atom_graph_arrays
 from eform.network.native_pass import NativePasses
 from eform.network.torch_engine import TorchEngine
 from eform.potential.file import load_model
@@ -71,6 +71,11 @@ def build(request, tmp_path_factory):
         yield request.param
 
 
+def native_engine(network, graph):
+    weights = {name: one.numpy() for name, one in network.state_dict().items()}
+    return NativeEngine(weights, vars(network.settings), graph)
+
+
 def rattled(atoms, size=0.05):
     atoms.rattle(size, seed=1)
     return atoms
@@ -99,7 +104,7 @@ def awkward_cells():
 
 def assert_agreement(network, graph, crystals):
     exact = TorchEngine(copy.deepcopy(network).double(), graph).evaluate(crystals, True)
-    engine = NativeEngine(network, graph)
+    engine = native_engine(network, graph)
     found = zip(engine.evaluate(crystals, True), engine.evaluate(crystals), exact, strict=True)
     for crystal, (ours, energy_only, theirs) in zip(crystals, found, strict=True):
         assert ours.energies.mean() == pytest.approx(theirs.energies.mean(), abs=1e-5)
@@ -135,7 +140,7 @@ def test_random_cells_agree_with_any_open_axes(seed, neighbors, pbc):
 def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms):
     # Wide edges, so that a few hundred atoms pass the limit.
     network = random_network(NetworkSettings(2, 16, 16, 1400, 1))
-    engine, small = NativeEngine(network, GRAPH), rattled(salt())
+    engine, small = native_engine(network, GRAPH), rattled(salt())
     torch.set_num_threads(2)
     large = small.repeat(round(np.cbrt(atoms / 8)))
     one, many = engine.evaluate([as_crystal(small), as_crystal(large)], True)
@@ -144,7 +149,7 @@ def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms):
 
 
 def test_neither_the_batch_nor_the_threads_change_a_bit():
-    engine = NativeEngine(random_network(SMALL), GRAPH)
+    engine = native_engine(random_network(SMALL), GRAPH)
     crystals = [*map(as_crystal, map(random_crystal, range(30))), as_crystal(rattled(salt() * 3))]
     torch.set_num_threads(1)
     alone = [engine.evaluate([crystal], True)[0] for crystal in crystals]
@@ -168,7 +173,7 @@ def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
         Crystal(np.zeros(0, int), np.zeros((0, 3)), np.eye(3)),
     ]
     network = random_network(SMALL)
-    engine = NativeEngine(network, GRAPH)
+    engine = native_engine(network, GRAPH)
     *ours, last = engine.evaluate([*bad, good], True)
     theirs = TorchEngine(network, GRAPH).evaluate(bad, True)
     assert all(isinstance(error, eform.InputError) for error in ours)
@@ -180,13 +185,12 @@ def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
             atom_graph_arrays([crystal], GRAPH, "native")
 
 
-def test_the_engine_follows_its_network_through_changes_and_pickles():
-    network, crystals = random_network(SMALL), [as_crystal(salt())]
-    engine = NativeEngine(network, GRAPH)
-    before = engine.evaluate(crystals)[0].energies
-    network.load_state_dict(network.state_dict() | {"offsets": network.offsets.detach() + 1})
-    for one in (engine, pickle.loads(pickle.dumps(engine))):
-        assert one.evaluate(crystals)[0].energies == pytest.approx(before + 1)
+def test_an_engine_can_be_pickled():
+    engine, crystals = native_engine(random_network(SMALL), GRAPH), [as_crystal(salt())]
+    ours, theirs = (
+        one.evaluate(crystals)[0] for one in (engine, pickle.loads(pickle.dumps(engine)))
+    )
+    assert np.array_equal(ours.energies, theirs.energies)
 
 
 @pytest.mark.parametrize("with_forces", [False, True], ids=["energy", "forces"])

@@ -2,29 +2,21 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any
-
-import torch
 
 from eform.errors import InputError
 from eform.native.build import BuildError
-from eform.native.evaluation import Engine
 from eform.native.inference import NativeEngine
 from eform.native.library import open_library
-from eform.network.eform import Network, NetworkSettings
-from eform.network.native_weights import MAX_DEGREE
-from eform.structure.neighbors import GraphSettings
-from eform.structure.record import Crystal
 
 log = logging.getLogger(__name__)
 ENGINES = ("auto", "native", "torch")
+MAX_DEGREE = 8
 
 
-def is_native(
-    engine: str, degree: int = 1, device: str = "cpu", dtype: torch.dtype = torch.float32
-) -> bool:
+def is_native(engine: str, degree: int = 1, device: str = "cpu", dtype: str = "float32") -> bool:
     """`engine` is auto, native or torch; `EFORM_ENGINE` takes the place of auto."""
     if engine == "auto":
         engine = os.environ.get("EFORM_ENGINE") or "auto"
@@ -32,7 +24,7 @@ def is_native(
         raise InputError(f"the engine must be auto, native or torch, not {engine!r}")
     if engine == "torch":
         return False
-    if device != "cpu" or dtype != torch.float32:
+    if device != "cpu" or dtype != "float32":
         if engine == "native":
             raise InputError("the native engine works in float32 on the CPU only")
         return False
@@ -48,43 +40,21 @@ def is_native(
     return True
 
 
-def has_bf16_kernel(network: NetworkSettings, graph: GraphSettings) -> bool:
-    """Whether native training can take its energy loss in bf16."""
-    from eform.network.bf16.kernel import build_kernel, can_fuse
-
-    if not can_fuse(network, graph.neighbors):
-        return False
-    try:
-        build_kernel(network, graph.neighbors)
-    except BuildError as error:
-        _warn_once(f"Training in fp32, since bf16 needs g++ 10 or later with OpenMP: {error}")
-        return False
-    return True
-
-
 @cache
 def _warn_once(message: str) -> None:
     log.warning(message)
 
 
-def choose_engine(network: Network, graph: GraphSettings, engine: str = "auto") -> Engine:
-    """The network must be on its device, in its precision."""
+def choose_engine(network: Any, graph: Any, engine: str = "auto") -> Any:
+    """Until its callers have moved."""
     like = network.offsets
-    if is_native(engine, network.settings.degree, like.device.type, like.dtype):
-        return NativeEngine(network, graph)
-    # Imported here, since torch-geometric takes seconds.
-    from eform.network.torch_engine import TorchEngine
+    dtype = str(like.dtype).removeprefix("torch.")
+    if is_native(engine, network.settings.degree, like.device.type, dtype):
+        weights = {name: one.numpy() for name, one in network.state_dict().items()}
+        return NativeEngine(weights, vars(network.settings), graph)
+    return import_module("eform.network.torch_engine").TorchEngine(network, graph)
 
-    return TorchEngine(network, graph)
 
-
-def atom_graph_arrays(
-    crystals: Sequence[Crystal], settings: GraphSettings, engine: str = "auto"
-) -> dict[str, Any]:
-    """A graph with a node for each atom, for crystals that have passed `check_geometry`."""
-    from eform.network.graph import find_nodes, graph_arrays
-    from eform.network.native_graph import native_graph_arrays
-
-    if is_native(engine):
-        return native_graph_arrays(crystals, settings)
-    return graph_arrays([find_nodes(crystal, settings) for crystal in crystals], settings)
+def atom_graph_arrays(*arguments: Any) -> Any:
+    """Until its callers have moved."""
+    return import_module("eform.network.native_graph").atom_graph_arrays(*arguments)

@@ -1,36 +1,41 @@
 """Crystals through the C++ engine, from the neighbour search to the forces, in one call."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import byref
 from typing import Any
 
 import numpy as np
-import torch
 
 from eform.errors import InputError
 from eform.native.evaluation import Evaluation
 from eform.native.library import Crystals, RadiusSettings, Results, Workspace, address
-from eform.network.eform import Network
-from eform.network.native_weights import joined_weights, shape_of
+from eform.native.threads import thread_limit
+from eform.native.weights import joined_weights, shape_of
 from eform.structure.checks import check_geometry
 from eform.structure.neighbors import GraphSettings, explain_refusal
 from eform.structure.record import Crystal
 
 
 class NativeEngine:
-    """It takes as many threads as `torch.get_num_threads()` allows. They change no result."""
+    """One network, from its state dict and its settings as a model file's header has them.
+
+    It copies the weights. The number of threads changes no result.
+    """
 
     name = "native"
 
-    def __init__(self, network: Network, graph: GraphSettings) -> None:
-        self.network, self.graph = network, graph
+    def __init__(
+        self, weights: Mapping[str, np.ndarray], network: Mapping[str, Any], graph: GraphSettings
+    ) -> None:
+        self.weights, self.network, self.graph = weights, network, graph
         self._workspace, self._lock = Workspace(), threading.Lock()
-        self._watched = [one for one in network.state_dict().values() if not one.is_inference()]
-        self._versions: list[int] | None = None
+        shape, radius = shape_of(network), RadiusSettings.of(graph)
+        joined = joined_weights(weights, shape)
+        self._workspace.call("set_model", byref(shape), address(joined), byref(radius))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.network, self.graph)
+        return type(self), (self.weights, self.network, self.graph)
 
     def evaluate(
         self, crystals: Sequence[Crystal], forces: bool = False
@@ -45,14 +50,13 @@ class NativeEngine:
     ) -> list[Evaluation | InputError]:
         count, atoms = len(crystals), sum(map(len, crystals))
         refused, energies = np.empty(count, bool), np.empty(atoms)
-        features = np.empty((count, self.network.settings.width))
+        features = np.empty((count, self.network["width"]))
         forces = np.zeros((atoms, 3)) if with_forces else None
         virials = np.zeros((count, 3, 3)) if with_forces else None
         results = Results(*map(address, (refused, energies, features, forces, virials)))
         given = Crystals.of(crystals)
         with self._lock:
-            self._follow_weights()
-            self._workspace.call("evaluate", byref(given), torch.get_num_threads(), byref(results))
+            self._workspace.call("evaluate", byref(given), thread_limit(), byref(results))
         outcomes: list[Evaluation | InputError] = []
         start = 0
         for index, crystal in enumerate(crystals):
@@ -66,16 +70,6 @@ class NativeEngine:
                     Evaluation(energies[own], features[index], forces[own], virials[index])
                 )
         return outcomes
-
-    def _follow_weights(self) -> None:
-        """The engine has its own copy, which must not outlive a change to the network's."""
-        versions = [weight._version for weight in self._watched]
-        if versions != self._versions:
-            with torch.no_grad():
-                weights = joined_weights(self.network).numpy()
-            shape, radius = shape_of(self.network.settings), RadiusSettings.of(self.graph)
-            self._workspace.call("set_model", byref(shape), address(weights), byref(radius))
-            self._versions = versions
 
 
 def _refusal(crystal: Crystal) -> InputError | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from eform.native.choice import is_native
 from eform.native.library import Crystals, RadiusSettings, Workspace, address
-from eform.network.graph import slot_arrays
+from eform.network.graph import find_nodes, graph_arrays, slot_arrays
 from eform.structure.neighbors import GraphSettings, explain_refusal
 from eform.structure.record import Crystal
 
@@ -18,8 +19,16 @@ PAIR = np.dtype(
 )
 
 
-def native_graph_arrays(crystals: Sequence[Crystal], settings: GraphSettings) -> dict[str, Any]:
-    """`graph_arrays` with a node for each atom, for crystals that have passed `check_geometry`."""
+def atom_graph_arrays(
+    crystals: Sequence[Crystal], settings: GraphSettings, engine: str = "auto"
+) -> dict[str, Any]:
+    """A graph with a node for each atom, for crystals that have passed `check_geometry`."""
+    if is_native(engine):
+        return _native_arrays(crystals, settings)
+    return graph_arrays([find_nodes(crystal, settings) for crystal in crystals], settings)
+
+
+def _native_arrays(crystals: Sequence[Crystal], settings: GraphSettings) -> dict[str, Any]:
     sizes = np.array([len(crystal) for crystal in crystals])
     refused, radius = np.empty(len(sizes), bool), np.empty(sizes.sum(), np.float32)
     workspace, count, first = Workspace(), ctypes.c_int64(), ctypes.c_void_p()

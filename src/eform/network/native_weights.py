@@ -12,7 +12,7 @@ from eform.network.bases import RADIAL_SIZE
 from eform.network.block import Block
 from eform.network.eform import Network, NetworkSettings
 
-WIDEST_VECTOR, CHANNEL_VECTOR, ELEMENT_ROWS, MAX_DEGREE = 16, 8, 128, 8
+WIDEST_VECTOR, CHANNEL_VECTOR, ELEMENT_ROWS = 16, 8, 128
 
 
 def shape_of(settings: NetworkSettings, bf16: bool = False) -> Shape:

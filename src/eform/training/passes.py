@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from eform.native.choice import has_bf16_kernel, is_native
+from eform.native.choice import is_native
+from eform.network.bf16.kernel import has_bf16_kernel
 from eform.network.bf16.network import fused_energies
 from eform.network.eform import Network, network_inputs
 from eform.network.forces import Response, respond

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import torch
 
-from eform.native.build import load_library
+from eform.native.build import BuildError, load_library
+from eform.native.choice import _warn_once
 from eform.network.bf16.topology import ROWS
 from eform.network.eform import NetworkSettings
+from eform.structure.neighbors import GraphSettings
 
 LANES = 16
 INSTRUCTIONS = ("fma", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512bf16")
@@ -42,3 +44,15 @@ def build_kernel(settings: NetworkSettings, neighbors: int) -> ctypes.CDLL:
     kernel = load_library(Path(__file__).with_name("block.cpp"), flags)
     kernel.saved_bytes.restype = ctypes.c_int64
     return kernel
+
+
+def has_bf16_kernel(network: NetworkSettings, graph: GraphSettings) -> bool:
+    """Whether native training can take its energy loss in bf16."""
+    if not can_fuse(network, graph.neighbors):
+        return False
+    try:
+        build_kernel(network, graph.neighbors)
+    except BuildError as error:
+        _warn_once(f"Training in fp32, since bf16 needs g++ 10 or later with OpenMP: {error}")
+        return False
+    return True
