@@ -47,7 +47,7 @@ def test_id_prop_as_people_keep_it(folder, content):
         ("007,1\n\n007.cif,2\n", "row 3 .* repeats the id of row 1"),
         ("007,nan\nmp-2,2\n", "row 1 .* not a number"),
         ("007,1,2\n", "row 1 .* ambiguous"),
-        ("id,a,b\n007,1,2\n", "row 1 .* ambiguous"),
+        ("id,a,b\n007,1,2\n", "columns .* ambiguous"),
         ("007,1\nmp-2,0,25\n", "row 2 has 3 columns"),
         ("id,target\n", "no rows"),
     ],

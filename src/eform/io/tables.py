@@ -1,0 +1,112 @@
+"""Tables in text, as people and spreadsheets save them: any usual separator, under any title."""
+
+import csv
+import math
+from collections.abc import Callable
+from itertools import takewhile
+from operator import not_
+from typing import NamedTuple
+
+from eform.errors import InputError
+
+SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
+COMMENT_MARKS = ("#", "%", "!", "//")
+SAMPLE_LINES = 100
+CellTest = Callable[[str], bool]
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+class Table(NamedTuple):
+    """No titles, comments or empty rows. Empty cells at the end of a row are dropped."""
+
+    header: list[str] | None
+    rows: list[Row]
+
+
+def split_table(text: str, is_key: CellTest, is_column: CellTest) -> Table:
+    """`is_key` knows what a row is about, such as a formula; `is_column` knows a column's name.
+
+    A row with a key and a number is data, and the separator is the one that gives most such rows.
+    Faulty rows are kept, for the caller to report.
+    """
+
+    def is_data(row: Row) -> bool:
+        numbers = sum(number(cell) is not None for cell in row.cells)
+        # A key such as 007 is a number itself.
+        return any(numbers > (number(cell) is not None) and is_key(cell) for cell in row.cells)
+
+    def merit(separator: str) -> tuple[int, int, bool]:
+        sample = _split(lines[:SAMPLE_LINES], separator)
+        names = sum(len(cells) > 1 and any(map(is_column, cells)) for _, cells in sample)
+        return sum(map(is_data, sample)), names, bool(sample) and len(sample[-1].cells) > 1
+
+    lines = text.split("\n")
+    rows = _split(lines, max(SEPARATORS, key=merit))
+    if not rows:
+        return Table(None, [])
+    sound = (i for i, row in enumerate(rows) if not _is_comment(row, is_key) and is_data(row))
+    first = next(sound, len(rows))
+    width = len(rows[min(first, len(rows) - 1)].cells)
+    header, faulty = _head(rows[:first], width, is_key, is_column)
+    # Tables that were joined repeat their header.
+    rows = faulty + [r for r in rows[first:] if not _is_comment(r, is_key) and r.cells != header]
+    # A spreadsheet's table need not start in its first column.
+    kept = filter(None, [header, *(row.cells for row in rows)])
+    margin = min((len(list(takewhile(not_, cells))) for cells in kept), default=0)
+    return Table(header and header[margin:], [Row(line, cells[margin:]) for line, cells in rows])
+
+
+def number(cell: object) -> float | None:
+    """A finite number, with a point or a comma as its decimal mark; otherwise None."""
+    try:
+        value = float(str(cell).lstrip("'").replace(",", ".").replace("−", "-"))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _split(lines: list[str], separator: str) -> list[Row]:
+    trimmed = ("" if line.lower().startswith("sep=") else line.strip(" ") for line in lines)
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise InputError(f"it is not CSV: {error}") from error
+    for _, cells in rows:
+        while cells and not cells[-1]:
+            cells.pop()
+    return [row for row in rows if "".join(row.cells).strip(SEPARATORS)]
+
+
+def _is_comment(row: Row, is_key: CellTest) -> bool:
+    first = next(filter(None, row.cells))
+    return first.startswith(COMMENT_MARKS) and not is_key(first)
+
+
+def _head(
+    above: list[Row], width: int, is_key: CellTest, is_column: CellTest
+) -> tuple[list[str] | None, list[Row]]:
+    """Of the rows above the first sound one: the header, and faulty data."""
+    header, faulty, is_named = None, list[Row](), False
+    for row in above:
+        cells = row.cells
+        bare = [cells[0].lstrip("#%!/ "), *cells[1:]]
+        if bare[0] == "" != cells[0] and len(bare) > width:  # a lone mark before the names
+            del bare[0]
+        names_columns = len(bare) > 1 and any(map(is_column, bare))
+        if _is_comment(row, is_key):  # numpy writes its header as a comment
+            if names_columns and len(bare) == width and not is_named:
+                header, faulty = bare, []
+        elif names_columns:
+            header, faulty, is_named = cells, [], True
+        elif any(map(is_key, cells)) or (
+            len(cells) > 1 and (is_named or number(cells[-1]) is not None)
+        ):
+            faulty.append(row)
+        elif len(cells) == width > 1:
+            header, faulty = cells, []
+    return header, faulty
