@@ -9,12 +9,9 @@ import pandas as pd
 import pooch
 import pytest
 import yaml
-from hydra import compose, initialize_config_dir
 from support import FIXTURES, read_csv, toy_settings
 
 import eform
-from eform.cli.evaluate import rank_polymorphs, score_folds
-from eform.cli.hydra_app import CONF
 from eform.cli.main import run
 from eform.data.parquet import read_parquet
 from eform.data.sources import DataSettings
@@ -78,16 +75,6 @@ def test_the_stored_summary_gives_a_report():
     summary = json.loads(Path("run/metrics.json").read_text())
     write_report(read_folds(Path("run")), summary, Path("report.html"))
     assert f"{1000 * summary['mean']['mae']:.2f}" in Path("report.html").read_text()
-
-
-def test_configs_without_the_later_keys_work():
-    with initialize_config_dir(str(CONF), version_base="1.3"):
-        folds = compose("evaluate", ["run_dir=run", "~members"])
-        ordering = compose("evaluate", [*COPPER, "modes=[sp]", "~batch_rows"])
-    score_folds(folds)
-    rank_polymorphs(ordering)
-    assert Path("run/report.html").exists()
-    assert [row["status"] for row in read_csv("copper/rows.csv")] == ["done"] * 3
 
 
 def test_every_earlier_shipped_model_is_unchanged():

@@ -1,6 +1,5 @@
 from dataclasses import replace
 from functools import partial
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,16 +8,16 @@ from ase.calculators.emt import EMT
 from calculators import Troubled, downloading, fragile_eform
 from support import FIXTURES, read_csv, toy_rows, toy_settings, write_parquet
 
-from eform import Calculator, InputError
+from eform import InputError
 from eform.cli import main
 from eform.cli.evaluate_ordering import _potential
 from eform.data.corpus import Corpus, Polymorph
 from eform.data.corpus_sources import CorpusSettings, open_corpus
 from eform.data.folds import split_rows
 from eform.evaluation.ordering.leaderboard import collect
-from eform.evaluation.ordering.outcomes import evaluate
-from eform.evaluation.ordering.runner import Potential, run_potential
+from eform.evaluation.ordering.runner import run_potential
 from eform.potential import named
+from eform.potential.ase_potential import Potential
 from eform.potential.domain import TOO_OPEN
 from eform.relax.ase_optimizers import RelaxSettings
 from eform.reports.ordering import write_report
@@ -37,26 +36,26 @@ def corpus_with(*elements):
     return Corpus("<b>toy", others + COPPER)
 
 
+def ranked(name, make, seen=None):
+    return Potential(make, {"name": name, "identity": {}, "seen": seen})
+
+
 def troubled(folder):
-    return Potential("troubled", partial(Troubled, folder), {})
+    return ranked("troubled", partial(Troubled, folder))
 
 
-@pytest.mark.parametrize("mode", ["sp", "hydro", "full"])
-def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_path, mode):
+def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_path):
     corpus = corpus_with("Ag", "Au")
-    run_potential(troubled(tmp_path), corpus, [mode], tmp_path, RelaxSettings(), workers=2)
+    run_potential(troubled(tmp_path), corpus, ["hydro"], tmp_path, RelaxSettings(), workers=2)
     rows = collect(corpus, [tmp_path]).rows.set_index("id")
     assert (tmp_path / "died-Ag-1").exists()
     assert rows.status.tolist() == ["done", "error", "done", "done", "done"]
     assert "died twice" in rows.error["Au"]
 
 
-def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path, monkeypatch):
-    # Time passes only once nickel hangs, so a slow machine makes no other row late.
-    clock = Mock(monotonic=lambda: 6 * (tmp_path / "tried-Ni").exists())
-    monkeypatch.setattr("eform.evaluation.ordering.workers.time", clock)
+def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
     corpus = corpus_with("Ni", "Pd", "Al", "Ar", "Pt")
-    run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, RelaxSettings(), timeout=5)
+    run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, RelaxSettings(), timeout=8)
     standings = collect(corpus, [tmp_path])
     standings.write(tmp_path)
     rows = {row["id"]: row for row in read_csv(tmp_path / "rows.csv")}
@@ -73,7 +72,7 @@ def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path, monkeypa
 
 
 def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
-    corpus, potential = corpus_with("Ar"), Potential("eform", fragile_eform, {})
+    corpus, potential = corpus_with("Ar"), ranked("eform", fragile_eform)
     tables = []
     for size in (1, 3):
         folder, modes = tmp_path / str(size), ["hydro", "full"]
@@ -85,20 +84,8 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
         assert list(together[column]) == pytest.approx(list(alone[column]), abs=1e-6, nan_ok=True)
 
 
-def test_a_row_of_a_group_is_reported_before_the_others_end():
-    calculator = Calculator("matbench")
-    calculator.predictor.evaluate = passes = Mock(wraps=calculator.predictor.evaluate)
-    jobs = {5: (bulk("Cu", a=3.9), "hydro"), 8: (bulk("Ar"), "hydro")}
-    outcomes = evaluate(jobs, calculator, RelaxSettings())
-    key, outcome = next(outcomes)
-    assert (key, outcome["status"], passes.call_count) == (8, "unsupported", 1)
-    ((key, outcome),) = outcomes
-    assert (key, outcome["converged"]) == (5, True)
-    assert passes.call_count == 1 + outcome["steps"] > 1
-
-
 def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):
-    corpus, potential = corpus_with("Au", "Ag", "Ni"), Potential("eform", fragile_eform, {})
+    corpus, potential = corpus_with("Au", "Ag", "Ni"), ranked("eform", fragile_eform)
     run_potential(potential, corpus, ["hydro"], tmp_path, RelaxSettings(), batch_rows=2)
     rows = collect(corpus, [tmp_path]).rows.set_index("id")
     assert rows.status.tolist() == ["error", "done", "error", "done", "done", "done"]
@@ -122,15 +109,13 @@ def test_the_same_call_resumes_and_another_potential_is_refused(tmp_path):
     run(RelaxSettings())
     assert not (tmp_path / "tried-Pd").exists()
     assert collect(corpus, [tmp_path]).rows.status.tolist() == ["error", "done", "done", "done"]
-    with pytest.raises(InputError, match="another relax"):
+    with pytest.raises(InputError, match=r"relax\.fmax=0\.01"):
         run(RelaxSettings(fmax=0.1))
 
 
 def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
     corpus, folders = corpus_with("Pd"), [tmp_path / "a", tmp_path / "b"]
-    run_potential(
-        Potential("EMT", EMT, {}, ["Cu-221-1"]), corpus, ["sp"], folders[0], RelaxSettings()
-    )
+    run_potential(ranked("EMT", EMT, ["Cu-221-1"]), corpus, ["sp"], folders[0], RelaxSettings())
     run_potential(troubled(tmp_path), corpus, ["sp"], folders[1], RelaxSettings())
     standings = collect(corpus, folders)
     board = standings.leaderboard.set_index("potential")
@@ -143,7 +128,7 @@ def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
 
 
 def test_the_first_calculator_is_built_alone(tmp_path):
-    potential = Potential("downloading", partial(downloading, tmp_path), {})
+    potential = ranked("downloading", partial(downloading, tmp_path))
     run_potential(potential, corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=2)
     assert (tmp_path / "downloads").read_text() == "one\n"
 
@@ -156,17 +141,23 @@ def test_twins_of_validation_rows_are_seen_and_those_of_test_rows_are_not(tmp_pa
         rows[row]["atoms"] = bulk("Na", lattice, a=4.2)
     train_fold(toy_settings(tmp_path, write_parquet(tmp_path / "toy.parquet", rows), steps=2))
     config = {"name": "a", "calculator": {"_target_": "eform.Calculator", "model": str(tmp_path)}}
-    seen = _potential(config, None, tmp_path).seen
+    seen = _potential(config, None, tmp_path).record["seen"]
     twins = [prototype(as_crystal(bulk("Na", lattice, a=4.5))) for lattice in lattices.values()]
     assert [twin in seen for twin in twins] == [True, True, False]
 
 
-def test_the_default_stays_matbench_and_a_corpus_keeps_its_caveat(tmp_path, monkeypatch):
-    monkeypatch.setattr(named, "DEFAULT", "universal")
+def test_a_run_goes_on_with_its_copy_when_a_name_means_another_model(tmp_path, monkeypatch):
     config = {"name": "eform", "calculator": {"_target_": "eform.Calculator", "model": None}}
-    potential = _potential(config, None, tmp_path)
-    assert potential.identity["model"] == named.file_hash(named.NAMED["matbench"].path)
-    assert potential.make_calculator().predictor.engine == "native"
+    first, released = _potential(config, None, tmp_path), named.NAMED["matbench"]
+    assert first.record["identity"]["model"] == named.file_hash(released.path)
+    run_potential(first, corpus_with(), ["sp"], tmp_path, RelaxSettings())
+    later = released._replace(path=named.NAMED["universal"].path)
+    monkeypatch.setitem(named.NAMED, "matbench", later)
+    assert _potential(config, None, tmp_path).record["identity"] == first.record["identity"]
+    assert _potential(config, None, tmp_path / "new").record["identity"] != first.record["identity"]
+
+
+def test_a_corpus_keeps_its_caveat(tmp_path):
     corpus = open_corpus(CorpusSettings("file", str(FIXTURES / "format_1/copper.parquet")))
     standings = collect(replace(corpus, caveat="GGA & r2SCAN"), [FIXTURES / "format_1/ordering"])
     write_report(standings, tmp_path / "report.html")

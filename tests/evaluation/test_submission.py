@@ -46,6 +46,7 @@ def test_matbench_accepts_the_submission_and_agrees_on_its_scores(folds, tmp_pat
     theirs = score_array(rows.target.to_numpy(), rows.prediction.to_numpy(), "regression")
     assert dict(benchmark.matbench_mp_e_form.results["fold_3"]["scores"]) == pytest.approx(theirs)
     info = json.loads((folder / "info.json").read_text())
+    assert "matbench==0.6" in info["requirements"]["python"]
     assert set(info) == {
         *("authors", "algorithm", "algorithm_long", "bibtex_refs", "notes", "requirements")
     }

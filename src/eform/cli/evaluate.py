@@ -3,11 +3,9 @@
 from omegaconf import DictConfig
 
 from eform.cli.evaluate_forces import score_forces
-from eform.cli.evaluate_matbench import SUMMARY_FORMAT, score_folds
+from eform.cli.evaluate_matbench import score_folds
 from eform.cli.evaluate_ordering import rank_polymorphs
 from eform.cli.hydra_app import run_hydra
-
-__all__ = ["SUMMARY_FORMAT", "evaluate", "main", "rank_polymorphs", "score_folds"]
 
 
 def main(arguments: list[str]) -> int:

@@ -24,13 +24,13 @@ def score_folds(config: DictConfig) -> None:
 
     settings = typed(SubmissionSettings, config.submission)
     run_dir = Path(str(config.run_dir)).expanduser()
-    members = _paths(config.get("members"))
+    members = _paths(config.members)
     if members and any(run_dir.glob("fold_*")):
         raise InputError(f"{run_dir} holds a run of its own: give the ensemble another run_dir")
     folds = read_ensemble(members) if members else read_folds(run_dir)
     other_tasks = [
         read_folds(paths[0]) if len(paths) == 1 else read_ensemble(paths)
-        for paths in map(_paths, _listed(config.get("merge")))
+        for paths in map(_paths, _listed(config.merge))
     ]
     summary = {"format": SUMMARY_FORMAT, **summarise(folds), "no_submission": obstacle(folds)}
     refusal = None

@@ -2,26 +2,22 @@
 
 import sys
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hydra.utils import instantiate
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from eform.cli.hydra_app import typed
+from eform.cli.potentials import is_eform, open_potential
 from eform.errors import InputError
-
-if TYPE_CHECKING:
-    from eform.evaluation.ordering.runner import Potential
+from eform.jobs.pool import core_count
+from eform.potential.ase_potential import Potential
 
 # Not the package's default: no teacher touched this one, so its unseen rows are truly unseen.
 DEFAULT_MODEL = "matbench"
 
 
 def rank_polymorphs(config: DictConfig) -> None:
-    from joblib import cpu_count
-
     from eform.data.corpus_sources import CorpusSettings, open_corpus
     from eform.evaluation.ordering.leaderboard import collect
     from eform.evaluation.ordering.metrics import METRICS
@@ -44,12 +40,12 @@ def rank_polymorphs(config: DictConfig) -> None:
         relax_max_atoms: int | None
         workers: int | None
         timeout: float
-        batch_rows: int = 1
+        batch_rows: int
 
     settings = typed(Settings, config)
     corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
     if settings.modes:
-        cores = cpu_count() if settings.device == "cpu" else 1
+        cores = core_count() if settings.device == "cpu" else 1
         run_potential(
             _potential(settings.potential, settings.model, out_dir),
             corpus,
@@ -59,7 +55,7 @@ def rank_polymorphs(config: DictConfig) -> None:
             relax_max_atoms=settings.relax_max_atoms,
             workers=cores if settings.workers is None else settings.workers,
             timeout=settings.timeout,
-            batch_rows=settings.batch_rows if _is_eform(settings.potential) else 1,
+            batch_rows=settings.batch_rows if is_eform(settings.potential) else 1,
         )
     standings = collect(corpus, [out_dir, *map(Path.expanduser, settings.merge)], settings.seen_by)
     standings.write(out_dir)
@@ -80,29 +76,26 @@ def rank_polymorphs(config: DictConfig) -> None:
     print(f"Report: {out_dir / 'report.html'}")
 
 
-def _is_eform(config: dict[str, Any]) -> bool:
-    return bool(config["calculator"]["_target_"] == "eform.Calculator")
-
-
-def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> "Potential":
-    import pooch
-
-    from eform.evaluation.ordering.runner import Potential, stored_identity
+def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> Potential:
+    from eform.evaluation.ordering.runner import MODEL_COPY, potential_folder, stored_plan
     from eform.potential.file import find_model, load_model
+    from eform.potential.named import file_hash, is_name
 
     name, calculator = str(config["name"]), config["calculator"]
-    if not _is_eform(config):
-        if model is not None and model not in calculator.values():
-            raise InputError("model= is for potential=eform; see potential.calculator for others")
-        return Potential(name, partial(instantiate, OmegaConf.create(calculator)), calculator)
-    named = calculator.get("model")
+    if not is_eform(config):
+        return Potential(open_potential(config, model).make, {"name": name, "identity": calculator})
+    named = calculator.get("model") or DEFAULT_MODEL
     if isinstance(named, list):
         raise InputError("the ordering evaluation takes one model, not an ensemble")
-    stored_hash = stored_identity(out_dir, name).get("model")
-    path = find_model(DEFAULT_MODEL if named is None else named, stored_hash)
+    folder = potential_folder(out_dir, name)
+    stored = stored_plan(folder)
+    path = find_model(named, stored.get("potential", {}).get("model"))
+    if is_name(named) and stored.get("named") == named and (folder / MODEL_COPY).exists():
+        path = folder / MODEL_COPY
     loaded = load_model(path)
     loaded.target.require_energy("the ordering evaluation")
-    make = partial(instantiate, OmegaConf.create({**calculator, "model": path}))
     # The weights decide the results, wherever their file lies.
-    identity = {**calculator, "model": pooch.file_hash(str(path))}
-    return Potential(name, make, identity, loaded.provenance.get("seen"))
+    identity = {**calculator, "model": file_hash(path)}
+    record = {"name": name, "identity": identity, "seen": loaded.provenance.get("seen")}
+    make = open_potential({"name": name, "calculator": {**calculator, "model": str(path)}}).make
+    return Potential(make, record | {"file": path, "named": named if is_name(named) else None})

@@ -2,35 +2,32 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 from eform.errors import InputError, one_line
-
-if TYPE_CHECKING:
-    from eform.labelling.run import Potential
-
-EFORM = "eform.Calculator"
+from eform.potential.ase_potential import Potential
 
 
-def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> "Potential":
+def is_eform(config: dict[str, Any]) -> bool:
+    return bool(config["calculator"]["_target_"] == "eform.Calculator")
+
+
+def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> Potential:
     """`model` is the command's own `model=`. The record names files without their folders."""
-    import pooch
-
-    from eform.labelling.run import Potential
-
     calculator = config["calculator"]
     arguments = {key: _file_name(value) for key, value in calculator.items() if key != "device"}
     record = {"name": str(config["name"]), "calculator": arguments, **notes}
-    if calculator["_target_"] == EFORM:
+    if is_eform(config):
         from eform.potential.file import find_model
+        from eform.potential.named import file_hash
 
         named = calculator.get("model")
         paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]
-        record["weights_sha256"] = "+".join(pooch.file_hash(str(path)) for path in paths)
+        record["weights_sha256"] = "+".join(map(file_hash, paths))
     elif model is not None and model not in calculator.values():
         raise InputError("model= is for potential=eform; see potential.calculator for others")
     return Potential(partial(_build, calculator), record)

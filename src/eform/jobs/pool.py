@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 MAX_WORKERS = 16
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 RESULTS_AHEAD = 3  # for each worker, in `map`
+START_ALLOWANCE = 5  # times the first worker's start: the others start side by side
 
 
 class WorkerDied(InputError):
@@ -37,7 +38,7 @@ class Pool:
     """Up to `workers` fresh processes, of one thread each unless `one_thread` is false.
 
     Each has one job at a time, so a death is known to be that job's. `setup` runs in each new
-    process and does not count towards a job's `timeout`, which is in seconds.
+    process, which gets extra time for it on top of its first job's `timeout`, in seconds.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Pool:
     ) -> None:
         self.workers, self.setup, self.timeout = workers, setup, timeout
         self._environment = ONE_THREAD if one_thread else {}
+        self._start_seconds = 0.0
         self._idle: list[Any] = []
         self._running: dict[Future[Any], _Job] = {}
 
@@ -88,9 +90,7 @@ class Pool:
 
         def fill() -> None:
             while len(self._running) < self.workers and has_room() and (job := next(waiting, None)):
-                worker = self._idle.pop() if self._idle else self._start()
-                deadline = time.monotonic() + self.timeout
-                self._running[worker.submit(work, job[1])] = _Job(job[0], worker, deadline)
+                self._submit(work, *job)
 
         fill()
         while self._running:
@@ -99,8 +99,19 @@ class Pool:
             yield ended
             fill()
 
+    def _submit(self, work: Callable[[Item], Any], index: int, item: Item) -> None:
+        if self.setup and not self._start_seconds:
+            self._start_first()
+        deadline = time.monotonic() + self.timeout
+        if self._idle:
+            future = (worker := self._idle.pop()).submit(work, item)
+        else:
+            future = (worker := self._start()).submit(_set_up_and_run, self.setup, work, item)
+            deadline += START_ALLOWANCE * self._start_seconds
+        self._running[future] = _Job(index, worker, deadline)
+
     def _next_ended(self) -> tuple[int, Any]:
-        oldest = next(iter(self._running))
+        oldest = min(self._running, key=lambda one: self._running[one].deadline)
         left = min(self._running[oldest].deadline - time.monotonic(), threading.TIMEOUT_MAX)
         done = wait(self._running, max(left, 0), FIRST_COMPLETED).done
         future = min(done, key=lambda one: self._running[one].index, default=oldest)
@@ -117,18 +128,22 @@ class Pool:
         # Unlike multiprocessing's, these neither fork CUDA's state nor run the user's script again.
         from joblib.externals.loky import ProcessPoolExecutor
 
-        worker = ProcessPoolExecutor(
+        return ProcessPoolExecutor(
             1, env=self._environment, initializer=_serve, initargs=(os.getpid(),)
         )
-        if self.setup:  # one at a time, as it may download a model's weights
-            try:
-                worker.submit(self.setup).result()
-            except BaseException as error:
-                worker.shutdown(kill_workers=True)
-                if isinstance(error, BrokenExecutor):
-                    raise WorkerDied("a worker ended as it was starting") from error
-                raise
-        return worker
+
+    def _start_first(self) -> None:
+        """It is set up alone, as that may download a model's weights."""
+        began = time.monotonic()
+        self._idle.append(worker := self._start())
+        try:
+            worker.submit(_set_up_and_run, self.setup, bool, None).result()
+        except BaseException as error:
+            self._idle.pop().shutdown(kill_workers=True)
+            if isinstance(error, BrokenExecutor):
+                raise WorkerDied("a worker ended as it was starting") from error
+            raise
+        self._start_seconds = time.monotonic() - began
 
 
 def ordered_map(
@@ -180,3 +195,9 @@ def _serve(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
+
+
+def _set_up_and_run(setup: Callable[[], Any] | None, work: Callable[[Any], Any], item: Any) -> Any:
+    if setup:
+        setup()
+    return work(item)

@@ -20,7 +20,7 @@ from eform.evaluation.matbench.recipe import recipe, script
 from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold
 from eform.storage import atomic_path, write_json, write_text
 
-BENCHMARK, TASK = "matbench_v0.1", "matbench_mp_e_form"
+BENCHMARK, MATBENCH_VERSION = "matbench_v0.1", "0.6"
 DESCRIPTION = (
     "An invariant message-passing network on a smooth K-nearest-neighbour graph, with bond angles "
     "through Legendre polynomials and a crystal-wide state. Each fold's model is trained with Muon "
@@ -88,6 +88,7 @@ def write_submission(
     ]
     source = f"Source: {settings.source_url}" if settings.source_url else ""
     requirements = [f"{name}=={version(name)}" for name in ("eform", "torch", "lightning")]
+    requirements.append(f"matbench=={MATBENCH_VERSION}")
     info = {
         "authors": settings.authors,
         "algorithm": settings.name,
@@ -127,7 +128,7 @@ def _results(tasks: dict[str, list[Fold]]) -> dict[str, Any]:
     content = {
         "@module": "matbench.bench",
         "@class": "MatbenchBenchmark",
-        "version": "0.6",
+        "version": MATBENCH_VERSION,
         "tasks": {dataset: _task(dataset, folds) for dataset, folds in tasks.items()},
         "user_metadata": metadata,
         "benchmark_name": BENCHMARK,

@@ -1,65 +1,111 @@
-"""What becomes of a row: its energy, or the cause of its failure."""
+"""What becomes of each row, in worker processes: its energy, or the cause of its failure."""
 
+import os
 import time
-from collections.abc import Iterator, Mapping
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from ase import Atoms
 
-from eform.errors import UnsupportedElementError, one_line
+from eform.errors import InputError, UnsupportedElementError, one_line
+from eform.jobs.pool import Pool, WorkerDied, WorkerHung, chunks
 from eform.potential.calculator import Calculator
+from eform.potential.domain import OutOfDepthWarning
 from eform.relax.ase_optimizers import Relaxed, RelaxSettings, relax
 from eform.relax.batches import relax_many
 from eform.structure.record import as_crystal
 
 Job = tuple[Atoms, str]
 Outcome = dict[str, Any]
+DEATHS_PER_JOB = 2
+_calculator: Any  # in a worker
 
 
-def evaluate(
-    jobs: Mapping[int, Job], calculator: Any, settings: RelaxSettings
+def run_jobs(
+    jobs: Sequence[Job],
+    make_calculator: Callable[[], object],
+    settings: RelaxSettings,
+    workers: int,
+    timeout: float,
+    batch_rows: int = 1,
 ) -> Iterator[tuple[int, Outcome]]:
-    """Yield each job's key and outcome as it ends, with the seconds since the one before."""
-    started = time.perf_counter()
-    for key, end in _ends(jobs, calculator, settings):
-        yield key, _outcome(end, time.perf_counter() - started) | _note(end, calculator)
+    """Yield each (atoms, mode) job's index and outcome; `timeout` is in seconds.
+
+    An eform calculator can relax `batch_rows` jobs at once. If such a batch dies or outlasts the
+    timeout, its jobs run again one by one, so that only the culprit is an error.
+    """
+    batches = list(_batches(jobs, batch_rows if settings.optimizer == "BFGS" else 1))
+    deaths: Counter[int] = Counter()
+    with Pool(workers, partial(_load, make_calculator), timeout) as pool:
+        while batches:
+            sent, batches = [{job: jobs[job] for job in batch} for batch in batches], []
+            for index, result in pool.as_done(partial(_evaluate, settings), sent):
+                job, *others = sent[index]
+                if not isinstance(result, WorkerDied):
+                    yield from result.items()
+                elif others:
+                    batches += [[one] for one in sent[index]]
+                elif isinstance(result, WorkerHung):
+                    yield job, _failure(one_line(result))
+                elif deaths[job] + 1 == DEATHS_PER_JOB:
+                    yield job, _failure("the worker died twice on this row")
+                else:
+                    deaths[job] += 1
+                    batches.append([job])
+
+
+def _batches(jobs: Sequence[Job], size: int) -> Iterator[list[int]]:
+    for mode, indices in groupby(range(len(jobs)), lambda index: jobs[index][1]):
+        yield from chunks(indices, 1 if mode == "sp" else size, lambda _: 1)
+
+
+def _load(make_calculator: Callable[[], object]) -> None:
+    global _calculator
+    try:
+        _calculator = make_calculator()
+    except Exception as error:
+        raise InputError(f"the potential could not be loaded: {one_line(error)}") from None
+    warnings.simplefilter("ignore", OutOfDepthWarning)  # each row has its note instead
+
+
+def _evaluate(settings: RelaxSettings, jobs: Mapping[int, Job]) -> dict[int, Outcome]:
+    """A row's seconds are those since the one before it ended."""
+    outcomes, started = {}, time.perf_counter()
+    for key, end in _ends(jobs, settings):
+        outcomes[key] = _outcome(end, time.perf_counter() - started)
         started = time.perf_counter()
+    return outcomes
 
 
 def _ends(
-    jobs: Mapping[int, Job], calculator: Any, settings: RelaxSettings
+    jobs: Mapping[int, Job], settings: RelaxSettings
 ) -> Iterator[tuple[int, Relaxed | Exception]]:
     """Several jobs must have one mode and an eform calculator."""
     keys, unfinished = list(jobs), dict(jobs)
     atoms, mode = jobs[keys[0]]
     try:
         if len(jobs) == 1:
-            yield keys[0], relax(atoms, calculator, mode, settings)
+            yield keys[0], relax(atoms, _calculator, mode, settings)
             return
         limits = (settings.fmax, settings.steps, mode == "hydro")
-        for index, end in relax_many(calculator.predictor, (jobs[k][0] for k in keys), *limits):
+        for index, end in relax_many(_calculator.predictor, (jobs[k][0] for k in keys), *limits):
             del unfinished[keys[index]]
             yield keys[index], end
     except Exception as error:
         if "CUDA error" in str(error) or "device-side assert" in str(error):
-            # Every later CUDA call in this process would fail too.
-            raise SystemExit(1) from error
+            os._exit(1)  # every later CUDA call in this process would fail too
         if len(jobs) == 1:
             yield keys[0], error
             return
         for key, job in unfinished.items():
-            yield from _ends({key: job}, calculator, settings)
+            yield from _ends({key: job}, settings)
 
 
-def _note(end: Relaxed | Exception, calculator: Any) -> Outcome:
-    """Why an eform model is out of its depth where the row ended, if it is."""
-    if isinstance(end, Exception) or not isinstance(calculator, Calculator):
-        return {}
-    doubts = calculator.predictor.doubts(as_crystal(end.atoms))
-    return {"note": "; ".join(doubts)} if doubts else {}
-
-
-def failure(reason: str) -> Outcome:
+def _failure(reason: str) -> Outcome:
     return {"status": "error", "error": reason}
 
 
@@ -67,7 +113,9 @@ def _outcome(end: Relaxed | Exception, seconds: float) -> Outcome:
     if isinstance(end, UnsupportedElementError):
         return {"status": "unsupported", "error": one_line(end)}
     if isinstance(end, Exception):
-        return failure(one_line(end))
+        return _failure(one_line(end))
+    is_eform = isinstance(_calculator, Calculator)
+    notes = _calculator.predictor.doubts(as_crystal(end.atoms)) if is_eform else []
     return {
         "status": "done",
         "energy": end.energy,
@@ -76,4 +124,5 @@ def _outcome(end: Relaxed | Exception, seconds: float) -> Outcome:
         "volume_change": end.volume_change,
         "displacement": end.displacement,
         "seconds": round(seconds, 4),
+        **({"note": "; ".join(notes)} if notes else {}),
     }

@@ -1,40 +1,29 @@
 """Run one potential over a corpus, saving each row as it ends.
 
 A potential's folder holds `run.json` (what was asked for) and `rows.jsonl` (what has ended).
+An eform model is copied there too, as its name may mean another model in a later release.
 """
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from eform.data.corpus import Corpus
 from eform.errors import InputError
-from eform.evaluation.ordering.workers import run_jobs
+from eform.evaluation.ordering.outcomes import run_jobs
+from eform.jobs.resume import only_writer, require_same
+from eform.potential.ase_potential import Potential
 from eform.progress import logged_progress
 from eform.relax.ase_optimizers import MODES, RelaxSettings
-from eform.storage import naming_full_disk, read_record, write_json, write_text
+from eform.storage import atomic_path, naming_full_disk, read_record, write_json, write_text
 
 FORMAT = 1
+MODEL_COPY = "model.safetensors"
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Potential:
-    """A named ASE calculator.
-
-    `make_calculator` must be picklable. `identity` is whatever decides its results.
-    `seen` lists the single-element prototypes of its training set, where those are known.
-    """
-
-    name: str
-    make_calculator: Callable[[], object]
-    identity: Mapping[str, Any]
-    seen: Sequence[str] | None = None
 
 
 def run_potential(
@@ -49,20 +38,18 @@ def run_potential(
     timeout: float = 3600,
     batch_rows: int = 1,
 ) -> None:
-    """Compute the rows that `out_dir` does not hold yet. See `run_jobs` for `batch_rows`."""
+    """Compute the rows that `out_dir` does not hold yet. See `run_jobs` for `batch_rows`.
+
+    The potential's record holds its `identity`, which is whatever decides its results. Where they
+    are known, `seen` lists the single-element prototypes that it learnt from. An eform model
+    has a `file`, and may be `named`.
+    """
     if not modes or set(modes) - set(MODES):
         raise InputError(f"modes must come from {', '.join(MODES)}, not {list(modes)}")
-    if not re.fullmatch(r"\w[\w.+-]*", potential.name):
-        raise InputError(f"the name {potential.name!r} may hold letters, digits and . + - _ only")
     if min(workers, batch_rows) < 1 or timeout <= 0:
         raise InputError("workers, batch_rows and timeout must be positive")
-    folder = out_dir / "potentials" / potential.name
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"another process is writing to {folder}") from None
-    with lock:
+    folder = potential_folder(out_dir, potential.record["name"])
+    with only_writer(folder):
         wanted = {
             mode: [
                 row
@@ -74,26 +61,34 @@ def run_potential(
         saved = _saved_rows(folder)
         planned = {mode: [row.id for row in rows] for mode, rows in wanted.items()}
         _record_plan(folder, potential, corpus, settings, planned, resuming=bool(saved))
+        if (model := potential.record.get("file")) and model != folder / MODEL_COPY:
+            with atomic_path(folder / MODEL_COPY) as scratch:
+                shutil.copyfile(model, scratch)
         # Rewriting drops a line that a kill cut short.
         write_text(folder / "rows.jsonl", "".join(json.dumps(row) + "\n" for row in saved.values()))
         todo = [
             (row, mode) for mode in wanted for row in wanted[mode] if (mode, row.id) not in saved
         ]
         jobs = [(row.crystal.to_atoms(), mode) for row, mode in todo]
-        outcomes = run_jobs(jobs, potential.make_calculator, settings, workers, timeout, batch_rows)
+        outcomes = run_jobs(jobs, potential.make, settings, workers, timeout, batch_rows)
         with (
             naming_full_disk(path := folder / "rows.jsonl"),
             path.open("a", encoding="utf-8") as file,
         ):
-            for index, outcome in logged_progress(outcomes, potential.name, len(jobs)):
+            for index, outcome in logged_progress(outcomes, folder.name, len(jobs)):
                 row, mode = todo[index]
                 print(json.dumps({"mode": mode, "id": row.id, **outcome}), file=file, flush=True)
 
 
-def stored_identity(out_dir: Path, name: str) -> dict[str, Any]:
-    """The identity of the potential whose rows `out_dir` holds under this name; empty if none."""
-    folder = out_dir / "potentials" / name
-    return read_record(folder / "run.json", FORMAT)["potential"] if _saved_rows(folder) else {}
+def potential_folder(out_dir: Path, name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.+-]*", name):
+        raise InputError(f"the name {name!r} may hold letters, digits and . + - _ only")
+    return out_dir / "potentials" / name
+
+
+def stored_plan(folder: Path) -> dict[str, Any]:
+    """What was asked of the potential whose rows this folder holds; empty if it has none."""
+    return read_record(folder / "run.json", FORMAT) if _saved_rows(folder) else {}
 
 
 def read_potential(folder: Path) -> tuple[dict[str, Any], list[Row]]:
@@ -132,18 +127,16 @@ def _record_plan(
     resuming: bool,
 ) -> None:
     fixed = {
-        "potential": dict(potential.identity),
+        "potential": potential.record["identity"],
         "corpus": {"name": corpus.name, "fingerprint": corpus.fingerprint},
         "relax": asdict(settings),
     }
+    named = potential.record.get("named")
     if resuming:
         earlier = read_record(folder / "run.json", FORMAT)
-        if changed := [key for key in fixed if fixed[key] != earlier[key]]:
-            raise InputError(
-                f"{folder} holds results with another {' and '.join(changed)}: "
-                "choose another out_dir or potential.name"
-            )
+        require_same(folder, earlier, fixed, "choose another out_dir or potential.name")
+        named = earlier.get("named", named)
         for mode, ids in earlier["planned"].items():
             planned[mode] = list(dict.fromkeys(ids + planned.get(mode, [])))
-    plan = {"format": FORMAT, "name": potential.name, **fixed, "seen": potential.seen}
-    write_json(folder / "run.json", {**plan, "planned": planned})
+    plan = {"format": FORMAT, "name": folder.name, **fixed, "seen": potential.record.get("seen")}
+    write_json(folder / "run.json", {**plan, "named": named, "planned": planned})
