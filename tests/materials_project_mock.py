@@ -10,12 +10,18 @@ from support import local_server
 from eform.data import materials_project as client
 
 DATABASE = "2025.09.25"
-SHARED = {"nelements_min", "nelements_max", "chemsys", "_fields", "_limit", "_skip"}
+SHARED = {"nelements_min", "nelements_max", "chemsys", "_fields", "_limit", "_skip", "id_format"}
 PARAMETERS = {
     "/materials/summary/": {*SHARED, "deprecated", "_sort_fields"},
     "/materials/thermo/": {*SHARED, "thermo_types"},
 }
 FILTERS = {"thermo_types": "thermo_type", "chemsys": "chemsys"}
+
+
+def lettered(material):
+    """mp-149 as mp-aaaaaaft, which the service sends by default."""
+    number = int(material.removeprefix("mp-"))
+    return "mp-" + "".join(chr(97 + number // 26**place % 26) for place in range(7, -1, -1))
 
 
 @contextmanager
@@ -43,6 +49,8 @@ def materials_project(monkeypatch, summary=(), thermo=()):
         page = found[int(asked["_skip"]) :][: int(asked["_limit"])]
         fields = asked["_fields"].split(",")
         data = [{name: one[name] for name in fields if name in one} for one in page]
+        if asked.get("id_format") != "legacy":
+            data = [one | {"material_id": lettered(one["material_id"])} for one in data]
         return 200, {"data": data, "meta": {"total_doc": len(found), "max_limit": 1000}}
 
     def encoded(request):

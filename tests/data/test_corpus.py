@@ -131,7 +131,7 @@ def test_a_users_corpus_must_hold_single_elements(tmp_path):
 def test_a_users_corpus_may_hold_whole_cells_energies(tmp_path, caplog):
     rows = [{"id": "fcc", "atoms": bulk("Cu", cubic=True), "energy": -16.0}]
     path = str(write_parquet(tmp_path / "own.parquet", rows))
-    (row,) = open_corpus(CorpusSettings("file", path, "energy", per_cell=True)).polymorphs
-    assert row.energy == -4 and not caplog.text
     (row,) = open_corpus(CorpusSettings("file", path, "energy")).polymorphs
-    assert row.energy == -16 and "corpus.per_cell=true" in caplog.text
+    assert row.energy == -4 and not caplog.text
+    (row,) = open_corpus(CorpusSettings("file", path, "energy", per_cell=False)).polymorphs
+    assert row.energy == -16

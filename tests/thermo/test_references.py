@@ -1,7 +1,7 @@
 import gzip
 import json
 import shutil
-import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,13 +21,14 @@ from support import FIXTURES, salt, toy_rows, write_parquet
 
 from eform import InputError
 from eform.data import sources
+from eform.data.settings import DataSettings
 from eform.potential.named import file_hash
-from eform.potential.scales import convert
+from eform.potential.scales import convert, elemental_energies
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.sources import open_reference
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = pytest.mark.filterwarnings("ignore", "error::UserWarning:eform")
 SALT = as_crystal(salt())
 SYSTEMS = [(11, 17), (8, 26)]
 
@@ -39,6 +40,21 @@ def crystal(formula):
 def level(reference, formula="NaCl"):
     """The hull's energy at a formula."""
     return -Hull(reference).stability(crystal(formula), 0.0).distance
+
+
+def model_of(scale, learnt=None, old_ytterbium=True):
+    data = sources.open_data(DataSettings("file", str(learnt), "e_form")) if learnt else None
+    return SimpleNamespace(
+        target=SimpleNamespace(scale=scale),
+        provenance={"data": data.provenance} if data else {},
+        has_old_ytterbium=old_ytterbium,
+    )
+
+
+def distance(reference, structure, energy):
+    """Of a candidate whose energy a model gave on mp2019."""
+    energy = convert(energy, structure, "mp2019", reference.screen_scale)
+    return Hull(reference).stability(structure, energy).distance
 
 
 def raw_entries():
@@ -70,7 +86,7 @@ def corrected():
         b"formula,e_form\nNaCl,-2.1\nNa,0\n",
         b"NaCl,-2.1\nNa,0\n",
         b"# formula energy\nNa4Cl4   -2.1\n\n",
-        b"My formula, and energy\n,Formula,Energy,band_gap\n0,Na1 Cl1,-2.1,5\n1,Na3Cl,,0\n",
+        b"My formula, and energy\n,Formula,Energy,band_gap\n0,Na1 Cl1,-2.1,5\n1,K3Cl,,0\n",
         "\ufeffsep=;\r\nComposition;Formation energy (eV/atom)\r\nNa₂Cl₂;−2,1\r\n;\r\n".encode(),
         "pretty_formula\tformation_energy_per_atom\nNa0.5Cl0.5\t-2.1\n".encode("utf-16"),
         b'"formula","e_form (eV/f.u.)"\n"(NaCl)2","-8.4"\n',
@@ -78,7 +94,7 @@ def corrected():
 )
 def test_a_table_as_people_save_it(tmp_path, content):
     (tmp_path / "known.CSV").write_bytes(content)
-    reference = open_reference(tmp_path / "known.CSV", "mp2019", SYSTEMS)
+    reference = open_reference(tmp_path / "known.CSV", "mp2019", SYSTEMS, reference_scale="mp2019")
     assert level(reference) == pytest.approx(-2.1)
     assert reference.rows_like(SALT) == [0]
 
@@ -102,40 +118,167 @@ def test_a_table_as_people_save_it(tmp_path, content):
 def test_a_bad_table_names_its_file_and_fault(tmp_path, text, cause):
     (tmp_path / "known.csv").write_text(text)
     with pytest.raises(InputError, match=f"known.csv: .*{cause}"):
-        open_reference(tmp_path / "known.csv")
+        open_reference(tmp_path / "known.csv", reference_scale="mp2019")
 
 
-def test_a_tables_scale_is_converted_or_refused_or_said_to_be_assumed():
+@pytest.mark.parametrize("blank", ["", "NaN", "#N/A", "-"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_blank_energy_is_a_missing_rival_wherever_its_row_stands(tmp_path, blank, order):
+    rows = [f"NaCl,{blank}", "Na3Cl,-0.5", "KCl,-2.2"][::order]
+    (path := tmp_path / "known.csv").write_text("\n".join(["formula,e_form_mp2020", *rows]))
+    hull = Hull(open_reference(path, "mp2020"))
+    assert hull.stability(SALT, -1.95).no_rank == "its rival NaCl has no energy"
+    assert hull.stability(crystal("KCl"), -2.1).distance == pytest.approx(0.1)
+
+
+def test_a_tables_scale_is_converted_or_refused():
     table = pd.DataFrame({"formula": ["NaCl"], "e_form": [-2.1]})
     older = convert(-2.1, SALT, "mp2020", "mp2019")
     assert abs(older + 2.1) > 0.004
-    with warnings.catch_warnings(action="error"):
-        for stated in (
-            open_reference(table, reference_scale="mp2020"),
-            open_reference(table.assign(scale="mp2020").set_index("formula")),
-            open_reference(table.rename(columns={"e_form": "e_form_mp2020"})),
-            open_reference(table.set_axis(["formula_pretty", "formation_energy_per_atom"], axis=1)),
-        ):
-            assert (stated.scale, level(stated)) == ("mp2019", pytest.approx(older))
-    with pytest.warns(UserWarning, match="taken to be on mp2020"):
-        assert level(open_reference({"NaCl": -2.1}, "mp2020")) == pytest.approx(-2.1)
+    for stated in (
+        open_reference(table, reference_scale="mp2020"),
+        open_reference(table.assign(scale="mp2020").set_index("formula")),
+        open_reference(
+            table.rename(columns={"e_form": "e_form (MP2020)"}), label="e_form (MP2020)"
+        ),
+    ):
+        assert (stated.scale, level(stated)) == ("mp2019", pytest.approx(older))
     for arguments, cause in (
-        ((table, "total"), "need their scale"),
+        ((table,), "states no energy scale: state it with --reference-scale"),
+        (({"NaCl": -2.1}, "mp2020"), "states no energy scale"),
+        ((table, "total", None, "e_form", "total"), "are of formation"),
         ((table.assign(scale="mp2020"), "mp2019", None, "e_form", "mp2019"), "not mp2019"),
-        ((table.assign(scale="mp2020"), "own"), "unstated energy scale"),
+        ((table.assign(scale="r2scan"),), "its scale, r2scan, is not the model's"),
+        ((table.assign(scale="mp2020"), "own"), "--reference-scale own"),
         ((table, "mp2019", None, "e_form", "pbe"), "must be one of"),
     ):
         with pytest.raises(InputError, match=cause):
             open_reference(*arguments)
 
 
+def test_a_data_set_with_no_scale_is_refused_unless_the_model_learnt_from_it(tmp_path):
+    path = write_parquet(tmp_path / "mine.parquet", [{"atoms": salt(), "e_form": -2.1}])
+    other = write_parquet(tmp_path / "other.parquet", [{"atoms": salt(), "e_form": -2.0}])
+    for scale in ("mp2019", "mp2020", "own"):
+        assert level(open_reference(path, scale, model=model_of(scale, path))) == -2.1
+        with pytest.raises(InputError, match=r"mine.parquet: .*--reference-scale"):
+            open_reference(path, scale, model=model_of(scale, other))
+    converted = open_reference(path, "mp2019", model=model_of("mp2020", path))
+    assert level(converted) == pytest.approx(convert(-2.1, SALT, "mp2020", "mp2019"))
+
+
+def test_only_the_gga_rows_of_an_export_are_on_mp2020():
+    rows = [
+        ("mp-1", "NaCl", -2.1, "GGA_GGA+U"),
+        ("mp-1", "NaCl", -2.5, "R2SCAN"),
+        ("mp-2", "KCl", -2.0, "GGA_GGA+U"),
+        ("mp-3", "KCl", -2.3, "GGA_GGA+U_R2SCAN"),
+    ]
+    columns = ["material_id", "formula_pretty", "formation_energy_per_atom", "thermo_type"]
+    export = pd.DataFrame(rows, columns=columns)
+    reference = open_reference(export, "mp2020")
+    assert level(reference) == pytest.approx(-2.1)
+    assert "mp-3 is GGA_GGA+U_R2SCAN" in Hull(reference).stability(crystal("KCl"), -2).no_rank
+    for table in (export[columns[:3]], export.assign(thermo_type="r2SCAN")):
+        with pytest.raises(InputError, match="thermo_types"):
+            open_reference(table, "mp2020")
+
+
 def test_total_energies_of_whole_formulas_are_measured_from_their_own_elements(corrected):
     table = pd.DataFrame({"formula": ["Na", "Cl2", "NaCl"], "total_energy": [-1.4, -3.8, -6.8]})
     expected = PhaseDiagram(corrected).get_form_energy_per_atom(corrected[2])
     assert level(open_reference(table, "mp2020")) == pytest.approx(expected)
-    hull = Hull(open_reference(table, "total"))
+    hull = Hull(open_reference(table, "total", model=model_of("total")))
     assert hull.stability(crystal("Na3Cl"), -2.3).distance == pytest.approx(0.1)
-    assert hull.formation_energy(SALT, -3.4) == pytest.approx(-1.75)
+    assert hull.formation_energy(SALT, -3.4) == pytest.approx(expected)
+
+
+def test_a_hull_on_total_is_the_corrected_one():
+    """Uncorrected, FeO with +U would lose to metallic iron without it."""
+    known, oxide = {"Fe2O3": -1.9, "FeO": -1.7}, as_crystal(bulk("FeO", "rocksalt", 4.3))
+    references = [
+        open_reference(known, scale, reference_scale="mp2019", model=model_of("mp2019"))
+        for scale in ("mp2020", "total")
+    ]
+    today, total = (distance(reference, oxide, -1.685) for reference in references)
+    assert total == pytest.approx(today) == pytest.approx(0.015)
+
+
+def elsewhere(*more):
+    """Another code's totals, in which NaCl forms at -1.8 eV/atom."""
+    energies = {"Na": -1300.0, "Cl2": -900.0, "NaCl": -1753.6, **dict(more)}
+    return [ComputedEntry(*pair, parameters={"run_type": "GGA"}) for pair in energies.items()]
+
+
+def test_another_codes_zero_is_measured_from_its_own_elements_or_refused():
+    usual = model_of("mp2019")
+    assert level(open_reference(elsewhere(), "mp2020", model=usual)) == pytest.approx(-2.107)
+    for entries, scale, cause in (
+        (elsewhere(), "total", "another zero .Na has -1300 .*--scale mp2020"),
+        (elsewhere(("KCl", -1200.0)), "mp2020", "need an entry of pure K"),
+        (elsewhere()[2:], "mp2020", "far from its elements"),
+        ([ComputedEntry("NaCl", 50, parameters={"run_type": "GGA"})], "total", "far from its"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            open_reference(entries, scale, model=usual)
+
+
+def test_a_model_of_another_codes_totals_is_compared_with_them_as_they_are(tmp_path):
+    rows = [{"atoms": bulk("Na"), "e_form": -1300.0}, {"atoms": salt(), "e_form": -876.8}]
+    path = write_parquet(tmp_path / "runs.parquet", rows)
+    for reference in (
+        open_reference(path, "total", model=model_of("total", path)),
+        open_reference(path, "own", reference_scale="own"),
+        open_reference(elsewhere()[::2], "total", reference_scale="own"),
+    ):
+        hull = Hull(reference)
+        assert hull.stability(crystal("Na3Cl"), -1088.3).distance == pytest.approx(0.1)
+        assert "no energy of pure Cl" in hull.stability(crystal("NaCl3"), -660).no_rank
+    with pytest.raises(InputError, match="--reference-scale total"):
+        open_reference(path, reference_scale="mp2019")
+
+
+@pytest.mark.parametrize(
+    ("potcar", "metal", "ranked"),
+    [("Yb_2", -1.54, True), ("Yb_3", -4.48, False), (None, -1.54, True), (None, -4.48, False)],
+)
+def test_ytterbium_is_ranked_only_against_the_models_pseudopotential(potcar, metal, ranked):
+    named = {"run_type": "GGA", "potcar_symbols": [f"PAW_PBE {potcar}"] if potcar else None}
+    oxygen = elemental_energies()[8]
+    energies = {"Yb": metal, "O": oxygen, "YbO": metal + oxygen - 6, "MgO": -12.0}
+    entries = [ComputedEntry(*pair, parameters=named) for pair in energies.items()]
+    for old in (True, False):
+        hull = Hull(open_reference(entries, "mp2020", model=model_of("mp2020", None, old)))
+        assert ("Yb_3" not in hull.stability(crystal("Yb2O3"), -2.7).no_rank) == (ranked == old)
+        assert not hull.stability(crystal("MgO"), -3).no_rank
+
+
+def test_a_table_on_mp2020_may_hold_either_ytterbium():
+    for scale, ranked in (("mp2019", True), ("mp2020", False)):
+        hull = Hull(open_reference({"YbO": -3.3}, reference_scale=scale))
+        assert np.isfinite(hull.stability(crystal("YbO"), -3.3).distance) == ranked
+
+
+@pytest.mark.parametrize("name", ["demo", "mp", "matbench"])
+def test_a_folder_with_a_built_in_name_is_never_passed_over(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir()
+    write(tmp_path / name / "rock.cif", salt())
+    (tmp_path / name / "id_prop.csv").write_text("rock,-2.1\n")
+    with pytest.raises(InputError, match=f"write ./{name} .* builtin:{name}"):
+        open_reference(name)
+    assert level(open_reference(f"./{name}", reference_scale="mp2019")) == pytest.approx(-2.1)
+    if name == "demo":
+        assert "matcalc" in open_reference("builtin:demo").name
+
+
+def test_rows_can_be_taken_out_of_an_open_reference(corrected):
+    blank = ComputedEntry("Fe2O3", -33, parameters={"run_type": "GGA"}, entry_id="plain")
+    reference = open_reference([*corrected, blank], "mp2020")
+    fewer = open_reference(reference.without(np.arange(7) == 2), "mp2020")
+    assert (level(fewer), fewer.rows_like(SALT), fewer.crystal(4).formula) == (0, [], "FeO")
+    assert list(fewer.sizes) == [1, 1, 1, 1, 2, 0]
+    assert "plain is GGA, where" in Hull(fewer).stability(crystal("FeO"), -1).no_rank
 
 
 def test_entries_give_pymatgens_hull_however_they_are_held(tmp_path, corrected):
@@ -155,28 +298,28 @@ def test_entries_give_pymatgens_hull_however_they_are_held(tmp_path, corrected):
     today = diagram.get_form_energy_per_atom(corrected[2])
     older = convert(today, SALT, "mp2020", "mp2019")
     assert level(open_reference(corrected, "mp2019", SYSTEMS)) == pytest.approx(older)
-    assert level(open_reference(corrected, "total", SYSTEMS)) == pytest.approx(-3.4)
+    hull = Hull(open_reference(corrected, "total", SYSTEMS))
+    assert hull.stability(SALT, -3.4).distance == pytest.approx(0)
 
 
-def test_another_functional_is_never_mixed_in(corrected):
-    foreign = [
-        ComputedEntry("NaCl", -20, parameters={"run_type": "r2SCAN"}),
-        ComputedEntry("FeO", -16, parameters={"run_type": "GGA"}),
-    ]
-    with pytest.warns(UserWarning, match="2 of its entries are left out"):
-        reference = open_reference([*corrected, *foreign], "mp2020")
-    assert len(reference.ids) == len(corrected)
-    with pytest.raises(InputError, match="none of its entries"):
-        open_reference(foreign, "mp2020")
+def test_another_functional_is_refused_unless_its_material_has_a_gga_entry_too(corrected):
+    def scan(name):
+        return ComputedEntry("NaCl", -20, parameters={"run_type": "r2SCAN"}, entry_id=name)
+
+    assert len(open_reference([*corrected, scan("mp-3-r2SCAN")], "mp2020").ids) == len(corrected)
+    for name in ("mp-9-r2SCAN", None):
+        with pytest.raises(InputError, match=r"are R2SCAN.*thermo_types"):
+            open_reference([*corrected, scan(name)], "mp2020")
 
 
 def test_bare_entries_are_taken_as_a_phase_diagram_takes_them():
     totals = [PDEntry("Na", -1), PDEntry("Cl2", -4), PDEntry("Na2Cl2", -14)]
     for entries in (totals, [PDEntry("NaCl", -4)]):
-        with pytest.warns(UserWarning, match="states no scale"):
-            assert level(open_reference(entries)) == pytest.approx(-2)
+        assert level(open_reference(entries, reference_scale="mp2019")) == pytest.approx(-2)
+        with pytest.raises(InputError, match="states no energy scale"):
+            open_reference(entries)
     with pytest.raises(InputError, match="need an entry of pure Cl"):
-        open_reference(totals[::2])
+        open_reference(totals[::2], reference_scale="mp2019")
 
 
 @pytest.mark.parametrize("text", ["[" * 200_000, '[{"energy": 1, "compo', "[]", "[1, 2]"])
@@ -193,7 +336,7 @@ def test_a_data_set_keeps_its_structures_and_a_known_one_is_converted(tmp_path, 
     write(tmp_path / "rock.cif", atoms)
     (tmp_path / "listed.csv").write_text("id,formula,e_form\nrock,NaCl,-2.1\n")
     for name in ("known.extxyz", "listed.csv"):
-        reference = open_reference(tmp_path / name)
+        reference = open_reference(tmp_path / name, reference_scale="mp2019")
         assert (level(reference), len(reference.crystal(0))) == (pytest.approx(-2.1), 8)
     path = write_parquet(tmp_path / "toy.parquet", toy_rows(40))
     monkeypatch.setitem(sources.KNOWN_FILES, file_hash(path), "rebuilt Matbench")
@@ -217,18 +360,12 @@ def test_our_own_outputs_are_taken_on_the_scale_that_they_name(tmp_path, scale):
         open_reference(path)
 
 
-def test_a_data_set_of_total_energies_is_not_taken_for_formation_energies(tmp_path):
-    rows = [{"atoms": bulk("Na"), "e_form": -1.3}, {"atoms": salt(), "e_form": -3.4}]
-    path = write_parquet(tmp_path / "runs.parquet", rows)
-    with pytest.raises(InputError, match="--reference-scale total"):
-        open_reference(path, "mp2019")
-    assert level(open_reference(path, "own")) == pytest.approx(-3.4)
-
-
-def test_an_element_that_the_reference_lacks_is_named():
-    hull = Hull(open_reference({"NaCl": -2.1, "KF": -2.9}))
-    assert hull.stability(crystal("NaF"), -2.9).missing == ()
-    assert hull.stability(crystal("MgOCl"), -1.854).missing == ("O", "Mg")
+def test_the_energy_of_a_structure_file_is_the_whole_cells(tmp_path):
+    atoms = salt()
+    atoms.info["energy"] = 8 * convert(-2.1, SALT, "mp2019", "total")
+    write(path := tmp_path / "runs.extxyz", atoms)
+    reference = open_reference(path, label="energy", reference_scale="total")
+    assert level(reference) == pytest.approx(-2.1)
 
 
 def thermo_documents(entries):

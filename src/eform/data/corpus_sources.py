@@ -1,7 +1,6 @@
 """Where a corpus comes from: `matcalc`, the Materials Project, or the user."""
 
 import datetime
-import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,6 @@ from eform.errors import InputError, require
 from eform.storage import cache_root, read_record, write_json
 from eform.structure.record import crystal_from_dict
 
-log = logging.getLogger(__name__)
 FORMAT = 1
 QUERY = {
     "nelements_min": "1",
@@ -58,13 +56,9 @@ def open_corpus(settings: CorpusSettings) -> Corpus:
         return _materials_project(settings.date, settings.thermo_type)
     if settings.source != "file":
         raise InputError(f"corpus must be matcalc, mp or file, not {settings.source!r}")
-    if settings.per_cell is None and CELL_ENERGY_NAMES.fullmatch(settings.label):
-        log.warning(
-            "%s is taken as eV/atom: corpus.per_cell=true divides a whole cell's energy by its "
-            "atoms, and corpus.per_cell=false says that it is per atom",
-            settings.label,
-        )
-    per_cell = bool(settings.per_cell)
+    # ASE's `energy` is a whole cell's.
+    named_so = CELL_ENERGY_NAMES.fullmatch(settings.label) and "form" not in settings.label.lower()
+    per_cell = bool(named_so) if settings.per_cell is None else settings.per_cell
     data = open_data(
         DataSettings("file", settings.path, settings.label, scale="own", per_cell=per_cell)
     )

@@ -20,6 +20,7 @@ TIMEOUTS = (5, 120)  # seconds to connect, and between two pieces
 RETRIES, BACKOFF = 4, 1.0  # pauses of 0, 2, 4 and 8 seconds, unless the service names its own
 BUSY = (429, 502, 504)
 REASON_LENGTH = 300
+LEGACY_IDS = {"id_format": "legacy"}  # mp-149, as papers and stored work have it, not mp-aaaaaaft
 Document = dict[str, Any]
 
 
@@ -29,7 +30,7 @@ def query(route: str, parameters: Mapping[str, str]) -> list[Document]:
     with _session() as session:
         while True:
             paging = {"_limit": str(PAGE_ROWS), "_skip": str(len(documents))}
-            page = _get(session, route.strip("/") + "/", {**parameters, **paging})
+            page = _get(session, route.strip("/") + "/", {**parameters, **paging, **LEGACY_IDS})
             try:
                 documents += page["data"]
                 if len(documents) >= page["meta"]["total_doc"]:

@@ -10,22 +10,28 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from eform.errors import InputError, one_line, require
-from eform.potential.scales import elemental_energies
 from eform.structure.record import Crystal, crystal_from_dict
-from eform.thermo.references.record import Reference, System, reduced_counts, warn
+from eform.thermo.references.alignment import Listing, Wanted, require_elements
+from eform.thermo.references.record import Reference, reduced_counts
 
 PLAIN, WITH_HUBBARD = ("GGA", "PBE"), ("GGA+U", "PBE+U")
+ASK_FOR_GGA = 'from mp-api, ask for thermo_types=["GGA_GGA+U"]'
 
 
 class Entry(NamedTuple):
-    """`energy` is uncorrected; it and `correction` are in eV/atom."""
+    """`energy` is uncorrected; it and `correction` are in eV/atom.
+
+    `material` is the id without its functional, and empty for an entry with no id.
+    """
 
     id: str
+    material: str
     counts: np.ndarray
     energy: float
     correction: float
     adjustments: list[str]
     run_type: str | None
+    potcars: str
     crystal: Crystal | None
 
     @property
@@ -39,6 +45,7 @@ def as_entry(record: dict[str, Any]) -> Any:
     if "energy" not in record or not isinstance(record.get("composition"), dict):
         return record
     name = record.get("entry_id") or record.get("name")
+    has_id = bool(record.get("entry_id"))
     try:
         if isinstance(name, Mapping):  # as the Materials Project now writes it
             name = "-".join(filter(None, (name.get("identifier"), name.get("suffix"))))
@@ -49,13 +56,16 @@ def as_entry(record: dict[str, Any]) -> Any:
         counts, atoms = reduced_counts(amounts), sum(amounts.values())
         energy, correction = float(record["energy"]), float(record.get("correction") or 0)
         require(math.isfinite(energy + correction), "its energy is not finite")
+        parameters = record.get("parameters") or {}
         return Entry(
             str(name or "".join(f"{symbol}{amount:g}" for symbol, amount in amounts.items())),
+            re.sub(r"-(GGA(\+U)?|R?2?SCAN)$", "", str(name), flags=re.I) if has_id else "",
             counts,
             energy / atoms,
             correction / atoms,
             [str(one.get("name")) for one in record.get("energy_adjustments") or ()],
-            str((record.get("parameters") or {}).get("run_type") or "").upper() or None,
+            str(parameters.get("run_type") or "").upper() or None,
+            str([parameters.get("potcar_symbols"), parameters.get("potcar_spec")]),
             _crystal(record.get("structure")),
         )
     except (TypeError, ValueError, AttributeError) as error:
@@ -78,83 +88,76 @@ def entries_in(content: Any) -> Iterator[Entry]:
             yield from entries_in(part)
 
 
-def are_calculations(entries: Sequence[Entry]) -> bool:
-    """Whether they say how they were computed or corrected, and so what scale they are on."""
-    return any(one.run_type or any(a.startswith("MP") for a in one.adjustments) for one in entries)
-
-
-def from_calculations(
-    name: str, entries: Sequence[Entry], scale: str | None, systems: Sequence[System] | None
-) -> Reference:
-    """An entry's own MP2020 correction is kept. Any other starts from its uncorrected energy."""
-    kept = [entry for entry in entries if _is_compatible(entry)]
-    rule = "the scales hold for GGA, with the Materials Project's +U for oxides and fluorides"
-    require(bool(kept), f"none of its entries can be used: {rule}")
-    if len(kept) < len(entries):
-        warn(name, f"{len(entries) - len(kept):,} of its entries are left out: {rule}")
-    if any(not one.startswith("MP") for entry in kept for one in entry.adjustments):
-        warn(name, "corrections other than the Materials Project's are left out")
-    reference = _uncorrected(name, kept)
-    if scale == "total":
-        return reference
-    corrected = np.array([entry.is_mp2020 for entry in kept])
-    # From its own elements, which may have other pseudopotentials than ours.
-    own, usual = reference.element_energies(), elemental_energies()
-    formation = reference.energies - reference.mean_of(np.where(np.isnan(own), usual, own))
-    _require_elements(reference, formation, np.fmin(own, usual), systems)
-    added = np.where(corrected, [entry.correction for entry in kept], reference.mean_of(usual))
-    sources = np.where(corrected, "mp2020", "total").tolist()
-    return replace(reference, energies=formation + added).on_scale(scale, systems, sources)
-
-
-def as_given(
-    name: str, entries: Sequence[Entry], is_total: bool, systems: Sequence[System] | None
-) -> tuple[Reference, bool]:
-    """The energies that pymatgen's phase diagram would use, and whether they are of formation."""
-    reference = replace(_uncorrected(name, entries), scale=None)
+def list_entries(name: str, entries: Sequence[Entry], wanted: Wanted) -> Listing:
+    # Whether they say how they were computed or corrected, and so what scale they are on.
+    stated = any(
+        one.run_type or any(a.startswith("MP") for a in one.adjustments) for one in entries
+    )
+    if stated and wanted.stated != "own":
+        return _calculations(name, entries)
+    reference = _uncorrected(name, entries)
     own = reference.element_energies()
     at_zero = np.abs(own[np.isfinite(own)]) < 1e-3
-    if is_total and not (len(at_zero) and at_zero.all()):
-        return reference, False
+    scale = wanted.model_scale if wanted.stated == "own" else wanted.stated
+    if scale == "total" or wanted.stated is None:
+        return Listing(reference, named_formation=bool(len(at_zero) and at_zero.all()))
+    # As pymatgen's phase diagram takes them.
     corrections = [entry.correction for entry in entries]
     reference = replace(reference, energies=reference.energies + corrections)
     if at_zero.all():
-        return reference, True
+        return Listing(reference)
     own = reference.element_energies()
-    formation = reference.energies - reference.mean_of(own)
-    _require_elements(reference, formation, own, systems)
-    return replace(reference, energies=formation), True
+    require_elements(reference, reference.within(wanted.systems), own)
+    return Listing(replace(reference, energies=reference.measured_from(own)))
+
+
+def _calculations(name: str, entries: Sequence[Entry]) -> Listing:
+    """An entry's own MP2020 correction is kept. Any other starts from its uncorrected energy."""
+    causes = [_why_unusable(entry) for entry in entries]
+    usable = {one.material for one, cause in zip(entries, causes, strict=True) if not cause} - {""}
+    kept = [
+        (e, c) for e, c in zip(entries, causes, strict=True) if not (c and e.material in usable)
+    ]
+    entries = [entry for entry, _ in kept]
+    # mp-api's default puts r2SCAN in the place of GGA for the ground states above all.
+    foreign = [one for one in entries if one.run_type not in (None, *PLAIN, *WITH_HUBBARD)]
+    if foreign:
+        raise InputError(
+            f"{len(foreign):,} of its entries, such as {foreign[0].id}, are "
+            f"{foreign[0].run_type}, and the scales hold for GGA and GGA+U alone: {ASK_FOR_GGA}"
+        )
+    gaps = {row: cause for row, (_, cause) in enumerate(kept) if cause}
+    potcars = set(re.findall(r"\bYb(?:_\d)?\b", " ".join(entry.potcars for entry in entries)))
+    return Listing(
+        replace(_uncorrected(name, entries), scale="total").with_gaps(gaps),
+        corrections=np.array([one.correction if one.is_mp2020 else np.nan for one in entries]),
+        old_ytterbium=potcars == {"Yb_2"} if potcars else None,
+    )
 
 
 def _uncorrected(name: str, entries: Sequence[Entry]) -> Reference:
     return Reference(
         name,
-        "total",
+        None,
         [entry.id for entry in entries],
         np.array([entry.counts for entry in entries]),
         np.array([entry.energy for entry in entries]),
+        np.array([len(entry.crystal or ()) for entry in entries]),
         lambda row: entries[row].crystal,
     )
 
 
-def _require_elements(
-    reference: Reference, formation: np.ndarray, zeros: np.ndarray, systems: Sequence[System] | None
-) -> None:
-    if np.isnan(formation).any():
-        needed = reference.counts[reference.within(systems)].any(axis=0)
-        lacking = [chemical_symbols[z] for z in np.flatnonzero(needed & np.isnan(zeros))]
-        require(not lacking, f"its formation energies need an entry of pure {', '.join(lacking)}")
-
-
-def _is_compatible(entry: Entry) -> bool:
+def _why_unusable(entry: Entry) -> str:
     if entry.run_type not in (None, *PLAIN, *WITH_HUBBARD):
-        return False
+        return f"is {entry.run_type}"
     if entry.run_type is None or entry.is_mp2020:
-        return True
+        return ""
     from eform.potential.corrections import needs_hubbard  # pymatgen's schemes take seconds
 
-    symbols = tuple(chemical_symbols[number] for number in np.flatnonzero(entry.counts))
-    return needs_hubbard(symbols) == (entry.run_type in WITH_HUBBARD)
+    needed = needs_hubbard(tuple(chemical_symbols[z] for z in np.flatnonzero(entry.counts)))
+    if needed == (entry.run_type in WITH_HUBBARD):
+        return ""
+    return f"is {entry.run_type}, where the Materials Project uses GGA{'+U' * needed}"
 
 
 def _crystal(structure: Any) -> Crystal | None:

@@ -12,7 +12,7 @@ from eform.data.materials_project import Document, database_version, query
 from eform.errors import InputError, require
 from eform.storage import cache_root, read_record, write_json
 from eform.thermo.references.entries import Entry, entries_in
-from eform.thermo.references.record import System, warn
+from eform.thermo.references.record import System
 
 FORMAT = 1
 QUERY = {
@@ -42,8 +42,6 @@ def query_entries(systems: Sequence[System]) -> tuple[str, list[Entry]]:
     known = sorted(filter(None, releases))
     period = " to ".join(sorted({min(dates), max(dates)}))
     title = f"Materials Project {' and '.join(known)}".strip() + f", queried {period}"
-    if len(known) > 1:
-        warn(title, f"the cache holds several releases: delete {folder} to ask again")
     return title, entries
 
 
@@ -86,7 +84,11 @@ def _store(folder: Path, found: dict[str, list[Any]], database: str | None) -> N
 def _trimmed(entry: Document) -> Document:
     """What a reference reads. The rest is large, and may hold NaN, which JSON does not allow."""
     kept = ("entry_id", "composition", "energy", "correction", "structure")
+    given = entry.get("parameters") or {}
+    potcars = given.get("potcar_symbols") or [
+        p.get("titel") for p in given.get("potcar_spec") or ()
+    ]
     return {key: entry.get(key) for key in kept} | {
         "energy_adjustments": [{"name": a["name"]} for a in entry.get("energy_adjustments") or ()],
-        "parameters": {"run_type": (entry.get("parameters") or {}).get("run_type") or "GGA"},
+        "parameters": {"run_type": given.get("run_type") or "GGA", "potcar_symbols": potcars},
     }

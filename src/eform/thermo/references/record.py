@@ -1,37 +1,34 @@
-"""The known phases that candidates compete with, and their way onto another energy scale."""
+"""The known phases that candidates compete with."""
 
 import math
-import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-from ase.data import atomic_numbers
+from ase.data import atomic_numbers, chemical_symbols
 
 from eform.data.table import CrystalTable
 from eform.errors import require
-from eform.potential.scales import convert
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 System = tuple[int, ...]  # atomic numbers, in order
 ELEMENTS = MAX_ATOMIC_NUMBER + 1
 FINEST = 10_000  # a fractional formula is kept to one part in this many
 MAX_FORMULA_ATOMS = 10**6
-# In eV/atom. Between mp2019 and mp2020, no two polymorphs move against each other by this much.
-NEAR_LOWEST = 0.1
-# The lowest formation energy in the Materials Project is −4.6 eV/atom.
-LOWEST_FORMATION_ENERGY = -5.5
 
 
 @dataclass(frozen=True)
 class Reference:
     """`counts` [rows, 119] are reduced formulas by atomic number. `energies` are in eV/atom.
 
-    A `scale` of None is unstated. `crystal` gives a row's structure, if the source has one.
-    A row that was left unconverted, since no candidate can decompose into it, has a NaN energy.
+    A `scale` of None is unstated. `crystal` gives a row's structure, and `sizes` its atoms, or 0
+    if it has none. `gaps` are the rows that have no usable energy, each with the cause.
+
+    Once opened for a screen, the energies are of formation, and NaN outside the screen's systems.
+    A candidate's energy is on `screen_scale`; it joins them when `zeros`, by atomic number, are
+    taken off, and it is converted.
     """
 
     name: str
@@ -39,7 +36,11 @@ class Reference:
     ids: Sequence[str] | np.ndarray
     counts: np.ndarray
     energies: np.ndarray
+    sizes: np.ndarray
     crystal: Callable[[int], Crystal | None]
+    gaps: Mapping[int, str] = field(default_factory=dict)
+    screen_scale: str | None = None
+    zeros: np.ndarray = field(default_factory=lambda: np.zeros(ELEMENTS))
 
     @classmethod
     def of_table(
@@ -47,75 +48,75 @@ class Reference:
     ) -> "Reference":
         counts = table.compositions(rows)
         counts //= np.gcd.reduce(counts, axis=1, keepdims=True)
-        ids, labels = table.ids[rows], table.labels[rows]
-        return cls(name, scale, ids, counts, labels, lambda index: table.crystal(rows[index]))
+        ids, labels, sizes = table.ids[rows], table.labels[rows], table.sizes[rows]
+        return cls(name, scale, ids, counts, labels, sizes, lambda row: table.crystal(rows[row]))
+
+    @property
+    def has_structures(self) -> bool:
+        return bool(self.sizes.any())
 
     @cached_property
-    def formulas(self) -> dict[bytes, list[int]]:
-        """The rows of each reduced formula."""
-        rows = defaultdict(list)
-        for row, counts in enumerate(self.counts):
-            rows[_key(counts)].append(row)
-        return dict(rows)
+    def holds(self) -> np.ndarray:
+        """Whether each element is in each row, [119, rows]."""
+        return np.ascontiguousarray(self.counts.T > 0)
 
-    def rows_like(self, crystal: Crystal) -> list[int]:
-        """The rows of this crystal's reduced formula."""
-        counts = np.bincount(crystal.numbers, minlength=ELEMENTS)
-        return self.formulas.get(_key(counts // np.gcd.reduce(counts)), [])
-
-    def element_energies(self) -> np.ndarray:
-        """Each pure element's lowest energy, by atomic number; NaN where there is none."""
-        pure = np.count_nonzero(self.counts, axis=1) == 1
-        lowest = np.full(ELEMENTS, np.nan)
-        np.fmin.at(lowest, self.counts[pure].argmax(axis=1), self.energies[pure])
-        return lowest
-
-    def mean_of(self, by_element: np.ndarray) -> np.ndarray:
-        """Each row's mean over its atoms of a value for each element; NaN if one has none."""
-        rows, elements = np.nonzero(self.counts)
-        sums = np.bincount(rows, self.counts[rows, elements] * by_element[elements])
-        return np.asarray(sums / self.counts.sum(axis=1))
+    @cached_property
+    def arity(self) -> np.ndarray:
+        """Each row's number of elements."""
+        return np.asarray(self.holds.sum(axis=0, dtype=np.uint8))
 
     def within(self, systems: Iterable[System] | None) -> np.ndarray:
         """A mask of the rows whose elements all lie in one of the systems. None takes every row."""
-        if systems is None:
-            return np.ones(len(self.counts), dtype=bool)
-        holds = np.ascontiguousarray(self.counts.T > 0)
-        arity, inside = holds.sum(axis=0, dtype=np.uint8), np.zeros(len(self.counts), dtype=bool)
-        for system in systems:
-            inside |= holds[list(system)].sum(axis=0, dtype=np.uint8) == arity
+        inside = np.full(len(self.counts), systems is None)
+        for system in systems or ():
+            inside |= self.holds[list(system)].sum(axis=0, dtype=np.uint8) == self.arity
         return inside
 
-    def on_scale(
-        self, scale: str | None, systems: Iterable[System] | None, sources: Sequence[str] = ()
-    ) -> "Reference":
-        """`sources` gives each row a scale of its own, in place of the reference's."""
-        row_scales: list[str | None] = list(sources) or [self.scale] * len(self.counts)
-        if set(row_scales) == {scale}:
-            return replace(self, scale=scale)
-        wanted, energies = self.within(systems), np.full(len(self.counts), np.nan)
-        reach = math.inf if "total" in {scale, *row_scales} else NEAR_LOWEST
-        for rows in (rows for rows in self.formulas.values() if wanted[rows[0]]):
-            numbers = np.repeat(np.arange(ELEMENTS), self.counts[rows[0]])
-            lowest = self.energies[rows].min()
-            for row in rows:
-                energy, source = self.energies[row], row_scales[row]
-                # Finding peroxides and sulphates is slow, and matters only near the hull.
-                matters = source != scale and not energy > lowest + reach
-                crystal = self.crystal(row) if matters else None
-                energies[row] = convert(energy, crystal or numbers, source, scale)
-        return replace(self, scale=scale, energies=energies)
+    def rows_like(self, crystal: Crystal) -> list[int]:
+        """The rows of this crystal's reduced formula."""
+        system, counts = composition_of(crystal)
+        rows = np.flatnonzero(self.holds[list(system)].all(axis=0) & (self.arity == len(system)))
+        return [int(row) for row in rows[(self.counts[np.ix_(rows, system)] == counts).all(axis=1)]]
 
-    def check_formation_energies(self, remedy: str) -> None:
-        """Refuse total energies, other units, and energies of whole formulas, where they show."""
-        pure = np.count_nonzero(self.counts, axis=1) == 1
-        too_low = self.energies < np.where(pure, -0.5, LOWEST_FORMATION_ENERGY)
-        row = int(too_low.argmax())
-        require(
-            not too_low[row],
-            f"{self.ids[row]} has {self.energies[row]:g}, which is no formation energy in "
-            f"eV/atom: {remedy}",
+    def without(self, mask: np.ndarray) -> "Reference":
+        rows = np.flatnonzero(~mask)
+        return replace(
+            self,
+            ids=np.asarray(self.ids)[rows],
+            counts=self.counts[rows],
+            energies=self.energies[rows],
+            sizes=self.sizes[rows],
+            crystal=lambda row: self.crystal(rows[row]),
+            gaps={int(rows.searchsorted(r)): why for r, why in self.gaps.items() if not mask[r]},
         )
+
+    def with_gaps(self, gaps: Mapping[int, str]) -> "Reference":
+        """These rows lose their energies."""
+        energies = self.energies.copy()
+        energies[list(gaps)] = np.nan
+        return replace(self, energies=energies, gaps={**self.gaps, **gaps})
+
+    def element_energies(self) -> np.ndarray:
+        """Each pure element's lowest energy, by atomic number; NaN where there is none."""
+        pure, lowest = self.arity == 1, np.full(ELEMENTS, np.nan)
+        np.fmin.at(lowest, self.counts[pure].argmax(axis=1), self.energies[pure])
+        return lowest
+
+    def measured_from(self, zeros: np.ndarray) -> np.ndarray:
+        """The energies less those of their elements; NaN where one of these is NaN."""
+        rows, elements = np.nonzero(self.counts)
+        sums = np.bincount(rows, self.counts[rows, elements] * zeros[elements])
+        return np.asarray(self.energies - sums / self.counts.sum(axis=1))
+
+
+def composition_of(crystal: Crystal) -> tuple[System, np.ndarray]:
+    """Its elements, and their counts in the reduced formula."""
+    elements, counts = np.unique(crystal.numbers, return_counts=True)
+    return tuple(elements.tolist()), counts // np.gcd.reduce(counts)
+
+
+def system_name(numbers: Iterable[int]) -> str:
+    return "-".join(sorted(chemical_symbols[number] for number in numbers))
 
 
 def reduced_counts(amounts: Mapping[str, float]) -> np.ndarray:
@@ -135,12 +136,3 @@ def reduced_counts(amounts: Mapping[str, float]) -> np.ndarray:
         counts = shares * min(math.lcm(*(part.denominator for part in parts)), FINEST)
     whole = np.rint(counts).astype(np.int32)
     return np.asarray(whole // np.gcd.reduce(whole))
-
-
-def warn(name: str, message: str) -> None:
-    warnings.warn(f"{name}: {message}", stacklevel=2)
-
-
-def _key(counts: np.ndarray) -> bytes:
-    elements = np.flatnonzero(counts)
-    return elements.tobytes() + counts[elements].astype(np.int64).tobytes()

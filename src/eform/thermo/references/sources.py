@@ -1,42 +1,41 @@
-"""Open a reference, however it is held, on the energy scale of a screen."""
+"""Open a reference, however it is held, for the hull of a screen."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
-from os import PathLike
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from eform.data.frames import frame_values
 from eform.data.id_prop import read_id_prop
-from eform.data.sources import DataSettings, open_data
+from eform.data.settings import DataSettings
+from eform.data.sources import open_data
 from eform.errors import InputError, one_line, printable, require
 from eform.io.content import as_text, read_bytes, read_opening
-from eform.io.reader import format_of, read_file
-from eform.potential.scales import SCALES, UNSTATED, check_scale, elemental_energies
-from eform.thermo.references import entries
+from eform.io.formats import format_of
+from eform.io.reader import read_file
+from eform.potential.scales import SCALES, check_scale
+from eform.thermo.references.alignment import Listing, Wanted, align
+from eform.thermo.references.entries import as_entry, entries_in, list_entries
 from eform.thermo.references.query import query_entries
-from eform.thermo.references.record import LOWEST_FORMATION_ENERGY, Reference, System, warn
-from eform.thermo.references.tables import Rows, meaning_of, read_table, split_table
+from eform.thermo.references.record import Reference, System
+from eform.thermo.references.tables import list_table, list_text, meaning_of
 
-__all__ = ["Reference", "open_reference"]
+if TYPE_CHECKING:
+    from eform.potential.file import Model
 
+NAMES, BUILT_IN = ("matbench", "mp", "demo"), "builtin:"
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
+ASE_ENERGIES = re.compile(r"(ref_|dft_)?(free_)?energy", re.I)  # of whole cells
 # Matbench's layout is an object too, and is far too large to be read whole.
 HOLDS_ENTRIES = re.compile(
     r'\s*(\[|{\s*"[A-Z])|.*?(Entry"|entries"|"composition"|"formula)', re.DOTALL
 )
-STATE_IT = f"state it with --reference-scale, as one of {', '.join(SCALES)}"
-
-
-class Wanted(NamedTuple):
-    scale: str | None
-    systems: Sequence[System] | None
-    label: str
-    stated: str | None
 
 
 def open_reference(
@@ -45,50 +44,70 @@ def open_reference(
     systems: Sequence[System] | None = None,
     label: str = "e_form",
     reference_scale: str | None = None,
+    model: "Model | None" = None,
 ) -> Reference:
     """`reference` is `matbench` (None), `mp`, `demo`, a path, a table, or pymatgen's entries.
 
-    Only what lies within the candidates' `systems` is asked for or converted. `reference_scale` is
-    for a reference that does not state its own; with neither, it is taken to be on `scale`.
+    `scale` is that of the candidates' energies, which `model` predicts. Only what lies within
+    their `systems` is asked for or converted. `reference_scale` is for one that states no scale.
     """
-    if reference_scale not in (None, scale):
+    if isinstance(reference, Reference) and reference.screen_scale:
+        require(reference.screen_scale == scale, f"it was opened for {reference.screen_scale}")
+        return reference
+    if reference_scale not in (None, "own"):
         check_scale(reference_scale)
-    wanted = Wanted(scale, systems, label, reference_scale)
-    name = reference if isinstance(reference, str) else "matbench" if reference is None else ""
-    if name in ("matbench", "demo"):
-        return _data_set(DataSettings(name, None, label), wanted)
-    if name == "mp":
-        require(scale in SCALES, UNSTATED)
-        require(bool(systems), "a query of the Materials Project needs chemical systems")
-        title, found = query_entries(systems or ())
-        require(bool(found), f"{title} has no entry with the candidates' elements")
-        return entries.from_calculations(title, found, scale, systems)
-    is_path = isinstance(reference, str | PathLike)
-    path = Path(reference).expanduser() if is_path else None
+    wanted = Wanted(scale, systems, label, reference_scale, scale)
+    if model:
+        wanted = wanted._replace(
+            model_scale=model.target.scale,
+            model_data=model.provenance.get("data", {}).get("sha256"),
+            old_ytterbium=getattr(model, "has_old_ytterbium", model.target.scale == "mp2019"),
+        )
+    if name := _built_in(reference):
+        place, read = name, partial(_named, name)
+    elif isinstance(reference, str | os.PathLike):
+        place, read = str(path := Path(reference).expanduser()), partial(_file, path)
+    else:
+        place, read = "the reference", partial(_content, "the reference", reference)
     try:
-        opened = _file(path, wanted) if path else _content("the reference", reference, wanted)
+        return align(read(wanted), wanted)
     except InputError as error:
-        raise InputError(f"{path or 'the reference'}: {error}") from error
-    return opened or _data_set(DataSettings("file", str(path), label), wanted)
+        cause = str(error)
+        raise InputError(cause if cause.startswith(place) else f"{place}: {cause}") from error
 
 
-def _file(path: Path, wanted: Wanted) -> Reference | None:
-    """None for a data set of labelled structures."""
+def _built_in(reference: Any) -> str | None:
+    if not isinstance(reference, str):
+        return "matbench" if reference is None else None
+    require(
+        reference not in NAMES or not Path(reference).exists(),
+        f"the reference {reference} is ambiguous: write ./{reference} for what lies here under "
+        f"that name, or {BUILT_IN}{reference} for eform's",
+    )
+    return name if (name := reference.removeprefix(BUILT_IN)) in NAMES else None
+
+
+def _named(name: str, wanted: Wanted) -> Listing:
+    if name != "mp":
+        return _data_set(DataSettings(name, None, wanted.label), wanted)
+    require(bool(wanted.systems), "a query of the Materials Project needs chemical systems")
+    title, found = query_entries(wanted.systems or ())
+    require(bool(found), f"{title} has no entry with the candidates' elements")
+    return list_entries(title, found, wanted)
+
+
+def _file(path: Path, wanted: Wanted) -> Listing:
     name, plain = printable(path.name), path.name.lower().removesuffix(".gz")
-    if not path.is_file():
-        return None
-    if plain.endswith(TEXT_TABLES) and not _lists_structure_files(path, wanted.label):
-        if table := split_table(as_text(read_bytes(path))):
-            return _table(name, *table, wanted)
-        require(plain.endswith(".csv"), "it needs a header with the columns formula and e_form")
+    if path.is_file() and plain.endswith(TEXT_TABLES) and not _lists_files(path, wanted.label):
+        return list_text(name, as_text(read_bytes(path)), wanted)
     if plain.endswith((".json", ".jsonl")):
         opening = read_opening(path).replace(b"\0", b"").decode("ascii", "ignore")
         if HOLDS_ENTRIES.match(opening) and not re.match(r'\s*{\s*"(data|index|columns)"', opening):
             return _content(name, _parse(as_text(read_bytes(path)), plain), wanted)
-    return None
+    return _data_set(DataSettings("file", str(path), wanted.label, per_cell=False), wanted)
 
 
-def _lists_structure_files(path: Path, label: str) -> bool:
+def _lists_files(path: Path, label: str) -> bool:
     try:
         return path.name.lower() == "id_prop.csv" or bool(read_id_prop(path, label))
     except InputError:
@@ -96,7 +115,7 @@ def _lists_structure_files(path: Path, label: str) -> bool:
 
 
 def _parse(text: str, name: str) -> Any:
-    decoder = json.JSONDecoder(object_hook=entries.as_entry)
+    decoder = json.JSONDecoder(object_hook=as_entry)
     try:
         if name.endswith(".jsonl"):
             return [decoder.decode(line) for line in text.split("\n") if line.strip()]
@@ -105,108 +124,52 @@ def _parse(text: str, name: str) -> Any:
         raise InputError(f"it is truncated, too deep or not JSON: {one_line(error)}") from error
 
 
-def _content(name: str, content: Any, wanted: Wanted) -> Reference:
+def _content(name: str, content: Any, wanted: Wanted) -> Listing:
+    if isinstance(content, Reference):
+        return Listing(content)
     if hasattr(content, "columns"):
-        header, rows = [str(column) for column in content.columns], content.to_numpy(object)
-        if content.index.name is not None:
-            return _content(name, content.reset_index(allow_duplicates=True), wanted)
-        if (scale := content.attrs.get("scale")) and not wanted.stated and "scale" not in header:
-            return _content(name, content.assign(scale=scale), wanted)
-        return _table(name, header, [*enumerate(rows, 1)], wanted)
+        table = content.reset_index(allow_duplicates=True) if content.index.name else content
+        if (scale := content.attrs.get("scale")) and not wanted.stated and "scale" not in table:
+            table = table.assign(scale=scale)
+        header = [str(column) for column in table.columns]
+        return list_table(name, header, enumerate(table.to_numpy(object), 1), wanted)
     try:
-        found = list(entries.entries_in(content))
+        found = list(entries_in(content))
     except RecursionError:
         raise InputError("it is nested too deeply") from None
     if found:
-        return _entries(name, found, wanted)
+        return list_entries(name, found, wanted)
     if hasattr(content, "items"):
-        pairs: Rows = [*enumerate(content.items(), 1)]
-        return _table(name, ["formula", "energy"], pairs, wanted._replace(label="energy"))
+        pairs = enumerate(content.items(), 1)
+        return list_table(name, ["formula", "energy"], pairs, wanted._replace(label="energy"))
     are_records = isinstance(content, list) and all(isinstance(one, Mapping) for one in content)
     require(are_records and bool(content), "it holds neither entries nor formulas with energies")
     header = list(dict.fromkeys(key for record in content for key in record))
     cells = ([record.get(key, "") for key in header] for record in content)
-    return _table(name, header, [*enumerate(cells, 1)], wanted)
+    return list_table(name, header, enumerate(cells, 1), wanted)
 
 
-def _entries(name: str, found: list[entries.Entry], wanted: Wanted) -> Reference:
-    if entries.are_calculations(found) and wanted.stated != "own":
-        require(wanted.scale in SCALES, f"{UNSTATED}; if both share one, add --reference-scale own")
-        return entries.from_calculations(name, found, wanted.scale, wanted.systems)
-    is_total = (wanted.stated or wanted.scale) == "total"
-    return _settle(*entries.as_given(name, found, is_total, wanted.systems), wanted)
-
-
-def _table(name: str, header: list[str], rows: Rows, wanted: Wanted) -> Reference:
-    reference, column = read_table(name, header, rows, wanted.label)
-    return _settle(reference, meaning_of(column).is_formation, wanted)
-
-
-def _data_set(settings: DataSettings, wanted: Wanted) -> Reference:
-    """One that states no scale is taken, with no warning, to be on mp2019 or a model's own."""
+def _data_set(settings: DataSettings, wanted: Wanted) -> Listing:
     data, meaning = open_data(settings), meaning_of(wanted.label)
-    table = data.table
-    known = "mp2019" if data.target.scale == "mp2019" else _scale_of_frames(settings)
-    reference = Reference.of_table(table, np.arange(len(table)), data.name, known)
-    if wanted.scale == "own" and known not in (None, "total"):
-        warn(data.name, f"distances hold only if the model's labels are on its scale, {known}")
-        return replace(reference, scale="own")
-    usual = wanted.scale if wanted.scale in ("own", "mp2019") and not wanted.stated else None
-    reference = replace(reference, scale=known or meaning.scale or usual)
-    if reference.scale == "own":
-        return reference
-    # As ASE's `energy` is.
-    is_total = (reference.scale or wanted.stated or wanted.scale) == "total"
-    if meaning.per_formula or (is_total and wanted.label.lower() in ("energy", "free_energy")):
-        reference = replace(reference, energies=table.labels / table.sizes)
-    try:
-        return _settle(reference, meaning.is_formation, wanted)
-    except InputError as error:
-        raise InputError(f"{data.name}: {error}") from error
+    require(data.target.is_energy or wanted.label != "e_form", f"it holds {data.target}")
+    # The demo holds elements alone, which no scale corrects.
+    is_known = data.target.scale == "mp2019" or settings.source == "demo"
+    scale = "mp2019" if is_known else _scale_of_frames(settings) or meaning.scale
+    reference = Reference.of_table(data.table, np.arange(len(data.table)), data.name, scale)
+    if meaning.per_formula or ASE_ENERGIES.fullmatch(wanted.label):
+        reference = replace(reference, energies=reference.energies / reference.sizes)
+    return Listing(reference, meaning.is_formation, data.digest == wanted.model_data)
 
 
 def _scale_of_frames(settings: DataSettings) -> str | None:
-    """What the key `scale` says of `e_form`, as in a screen's `relaxed.extxyz`."""
-    path = Path(settings.path or "")
+    """What every frame's key `scale` says of `e_form`, as in a screen's `relaxed.extxyz`."""
+    path, scales = Path(settings.path or ""), set[str]()
     if settings.label != "e_form" or format_of(path.name) not in ("extxyz", "traj", "db"):
         return None
-    stated = (
-        str(entry.atoms.info.get("scale")).lower() for entry in read_file(path) if entry.atoms
-    )
-    scales = sorted(set(takewhile(SCALES.__contains__, stated)))
-    require(len(scales) < 2, f"{path} mixes the scales {' and '.join(scales)}: keep one")
+    for entry in read_file(path):
+        scale = str(entry.atoms and frame_values(entry.atoms).get("scale")).lower()
+        if scale not in (*SCALES, "own"):
+            return None
+        scales.add(scale)
+        require(len(scales) < 2, f"it mixes the scales {' and '.join(sorted(scales))}: keep one")
     return next(iter(scales), None)
-
-
-def _settle(reference: Reference, is_formation: bool, wanted: Wanted) -> Reference:
-    """Decide which scale the energies are on, check that they can be, and convert them."""
-    own, stated = reference.scale, wanted.stated
-    require(not (own and stated) or own == stated, f"it is on the scale {own}, not {stated}")
-    source = own or stated or wanted.scale
-    if source == "total":
-        # Our own tables call a total energy e_form too.
-        require(
-            bool(own) or not is_formation, f"its formation energies need their scale: {STATE_IT}"
-        )
-    else:
-        reference.check_formation_energies("for total energies, add --reference-scale total")
-    if not (own or stated):
-        warn(reference.name, f"it states no scale, and is taken to be on {source}: {STATE_IT}")
-    if source == "total" and wanted.scale != "total":
-        reference = _from_own_elements(reference)
-    return replace(reference, scale=source).on_scale(wanted.scale, wanted.systems)
-
-
-def _from_own_elements(reference: Reference) -> Reference:
-    """Total energies, moved so that the reference's elements lie where the scale has them."""
-    usual = elemental_energies()
-    shifts = np.nan_to_num(usual - reference.element_energies())
-    reference = replace(reference, energies=reference.energies + reference.mean_of(shifts))
-    # Corrections for oxygen and +U move a compound by up to an eV.
-    too_low = reference.energies - reference.mean_of(usual) < LOWEST_FORMATION_ENERGY - 1
-    require(
-        not too_low.any(),
-        f"{reference.ids[too_low.argmax()]} lies far below its elements: give eV/atom, or name "
-        "the column total_energy for the energies of whole formulas",
-    )
-    return reference

@@ -1,21 +1,21 @@
 """A reference from a table of formulas and energies: a CSV, a DataFrame, or records."""
 
-import csv
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from pymatgen.core import Composition
 
 from eform.errors import InputError, require
+from eform.io.tables import number, split_table
 from eform.structure.record import Crystal, as_crystal
-from eform.thermo.references.record import Reference, reduced_counts, warn
+from eform.thermo.references.alignment import Listing, Wanted
+from eform.thermo.references.entries import ASK_FOR_GGA, PLAIN, WITH_HUBBARD
+from eform.thermo.references.record import Reference, reduced_counts
 
-SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 # Columns' names, without their case, marks and unit, in order of preference.
 FORMULAS = (
     *("formula", "formulapretty", "prettyformula", "reducedformula", "fullformula"),
@@ -23,13 +23,19 @@ FORMULAS = (
 )
 STRUCTURES = ("atoms", "structure")
 IDS = ("id", "materialid", "mpid", "entryid", "mbid", "jid", "source", "name")
+FUNCTIONALS = ("thermotype", "energytype", "runtype", "functional", "xc")
 FORMATION = re.compile(r"eform|formation(energy|enthalpy)|(delta|d)?[eh]f$|delta[eh]$")
 ENERGIES = (FORMATION, re.compile("uncorrectedenergy"), re.compile("(total|final)?energy$|etot"))
 OTHER_UNIT = re.compile(r"(?<![a-z])(mev|kj|kcal|ry|ha|hartree)(?![a-z])", re.I)
 PER_FORMULA = re.compile(r"(per|/)[ _]*(f\.?u|formula|cell)", re.I)
 PER_ATOM = re.compile(r"(per|/)[ _]*atom", re.I)
-BLANK = ("", "nan", "none", "na", "n/a", "<na>", "null")
-Rows = list[tuple[int, Sequence[Any]]]  # each with its number
+BLANK = ("", "nan", "none", "na", "n/a", "#n/a", "<na>", "null", "-", "–", "—")
+GGA = ("GGA_GGA+U", *PLAIN, *WITH_HUBBARD)
+SUMMARY = (
+    "it looks like a Materials Project summary, whose energies mix GGA and r2SCAN. Export "
+    'thermo_types=["GGA_GGA+U"] with the column thermo_type; or, if you know its scale'
+)
+Rows = Iterable[tuple[int, Sequence[Any]]]  # each with its number
 
 
 class Meaning(NamedTuple):
@@ -40,77 +46,100 @@ class Meaning(NamedTuple):
     per_formula: bool
 
 
+class Phase(NamedTuple):
+    id: str
+    counts: np.ndarray
+    energy: float
+    crystal: Crystal | None
+    scale: str
+    functional: str
+
+
 def meaning_of(label: str) -> Meaning:
     name = _plain(label)
     is_formation = bool(FORMATION.match(name))
-    scale = next((one for one in ("mp2019", "mp2020") if one in name), None)
+    scale = next((one for one in ("mp2019", "mp2020") if one in label.lower()), None)
     if not is_formation and re.match("uncorrected|total|etot|final", name):
         scale = "total"
     is_whole = scale == "total" and not PER_ATOM.search(label)
     return Meaning(scale, is_formation, is_whole or bool(PER_FORMULA.search(label)))
 
 
-def split_table(text: str) -> tuple[list[str], Rows] | None:
-    """The header and the rows below it, or None if the text is no table of formulas."""
-    lines = text.split("\n")
-    for start, line in enumerate(lines[:100]):
-        for separator in SEPARATORS:
-            ((_, cells),) = _split([line.lstrip("#%! ")], separator) or [(0, [])]
-            names = {_plain(cell) for cell in cells}
-            # A comment or a title may well hold the word formula.
-            is_header = separator != " " or all(map(_is_known, cells))
-            if len(cells) > 1 and names.intersection(FORMULAS) and is_header:
-                return list(cells), _split(lines[start + 1 :], separator, start + 1)
-    for separator in SEPARATORS:
-        rows = _split(lines, separator)
-        if rows and len(cells := rows[0][1]) == 2 and _is_row(*cells):
-            return ["formula", "energy"], rows
-    return None
+def list_text(name: str, text: str, wanted: Wanted) -> Listing:
+    header, rows = split_table(text, _is_formula, _is_column)
+    if header is None:
+        is_pairs = all(len(cells) <= 2 for _, cells in rows)
+        require(is_pairs, "it needs a header with the columns formula and e_form")
+        header = ["formula", wanted.label]
+    return list_table(name, header, rows, wanted)
 
 
-def read_table(name: str, header: Sequence[str], rows: Rows, label: str) -> tuple[Reference, str]:
-    """The energies as they stand, but per atom, and the name of their column."""
-    formula, structure = _find(header, FORMULAS), _find(header, STRUCTURES)
-    energy, named, scale = (
-        _energy_column(header, label),
-        _find(header, IDS),
-        _find(header, ["scale"]),
-    )
-    meaning = meaning_of(header[energy])
-    require(formula is not None or structure is not None, f"it has no formula among {header}")
-    require(not OTHER_UNIT.search(header[energy]), f"{header[energy]} must be in eV/atom")
-    ids, counts, energies, crystals, scales = [], [], [], [], {meaning.scale}
-    for number, given in rows:
-        cells = dict(enumerate(given))
+def list_table(name: str, header: Sequence[str], rows: Rows, wanted: Wanted) -> Listing:
+    """The energies as they stand, but per atom."""
+    column = header[energy := _energy_column(header, wanted.label)]
+    require(not OTHER_UNIT.search(column), f"{column} must be in eV/atom")
+    meaning = meaning_of(column)
+    kinds = {"formula": FORMULAS, "structure": STRUCTURES, "id": IDS, "functional": FUNCTIONALS}
+    places = {kind: _find(header, names) for kind, names in (kinds | {"scale": ["scale"]}).items()}
+    columns = {kind: at for kind, at in places.items() if at is not None} | {"energy": energy}
+    require("formula" in columns or "structure" in columns, f"it has no formula among {header}")
+    phases = []
+    for line, given in rows:
         try:
-            extra = [cell for cell in given[len(header) :] if cell != ""]
-            require(not extra, f"it has {len(given)} columns, and the header {len(header)}")
-            if str(cells.get(energy, "")).strip().lower() in BLANK:
-                continue
-            crystal = _crystal(None if structure is None else cells.get(structure))
-            text = crystal.formula if crystal and formula is None else cells.get(formula or 0, "")
-            amounts = _amounts(text)
-            atoms = sum(amounts.values()) if formula is not None or not crystal else len(crystal)
-            counts.append(reduced_counts(amounts))
-            energies.append(_number(cells[energy]) / (atoms if meaning.per_formula else 1))
+            require(len(given) <= len(header), f"it has {len(given)} columns, not {len(header)}")
+            cells = {kind: given[at] if at < len(given) else "" for kind, at in columns.items()}
+            # A screen's own table ends with the structures that it refused, which have neither.
+            if _text(cells["energy"]) or str(cells.get("formula")) not in ("", "nan"):
+                phases.append(_phase(cells, meaning.per_formula))
         except InputError as error:
-            raise InputError(f"row {number}: {error}") from error
-        crystals.append(crystal)
-        ids.append(str(text if named is None else cells.get(named) or text))
-        if scale is not None and str(cells.get(scale, "")).lower() not in BLANK:
-            scales.add(str(cells[scale]).lower())
-    require(bool(ids), "it has no rows with an energy")
-    if len(ids) < len(rows):
-        warn(name, f"{len(rows) - len(ids):,} of its rows have no energy, and are left out")
-    stated = sorted(filter(None, scales))
-    require(len(stated) < 2, f"it mixes the scales {' and '.join(stated)}: keep one")
-    reference = Reference(
-        name, None, ids, np.array(counts), np.array(energies), crystals.__getitem__
-    )
+            raise InputError(f"row {line}: {error}") from error
+    require(any(math.isfinite(one.energy) for one in phases), "it has no rows with an energy")
+    scales = sorted(filter(None, {meaning.scale, *(one.scale for one in phases)}))
+    require(len(scales) < 2, f"it mixes the scales {' and '.join(scales)}: keep one")
     # These two names are those of today's Materials Project service.
-    is_export = "formula_pretty" in header and header[energy] == "formation_energy_per_atom"
-    own = next(iter(stated), "mp2020" if is_export else None)
-    return replace(reference, scale=own), header[energy]
+    is_export = "formulapretty" in map(_plain, header) and column == "formation_energy_per_atom"
+    is_thermo = meaning.is_formation and "thermotype" in map(_plain, header)
+    if (is_export or is_thermo) and all(one.functional for one in phases):
+        scales.append("mp2020")
+    reference = _reference(name, next(iter(scales), None), phases)
+    if wanted.stated != "own":
+        reference = _gga_alone(reference, phases, "id" in columns)
+    listing = Listing(reference, named_formation=meaning.is_formation)
+    return listing._replace(why_unstated=SUMMARY) if is_export else listing
+
+
+def _phase(cells: dict[str, Any], per_formula: bool) -> Phase:
+    crystal = _crystal(cells.get("structure"))
+    formula = cells.get("formula", crystal and crystal.formula)
+    amounts, energy = _amounts(formula), number(cells["energy"])
+    if energy is None and _text(cells["energy"]):
+        raise InputError(f"the energy {str(cells['energy'])[:50]!r} is not a number")
+    atoms = len(crystal) if crystal and "formula" not in cells else sum(amounts.values())
+    return Phase(
+        _text(cells.get("id")) or str(formula),
+        reduced_counts(amounts),
+        math.nan if energy is None else energy / (atoms if per_formula else 1),
+        crystal,
+        _text(cells.get("scale")).lower(),
+        _text(cells.get("functional")).upper().removeprefix("THERMOTYPE."),
+    )
+
+
+def _reference(name: str, scale: str | None, phases: Sequence[Phase]) -> Reference:
+    ids, counts, energies, crystals, *_ = zip(*phases, strict=True)
+    sizes = np.array([len(crystal or ()) for crystal in crystals])
+    return Reference(
+        name, scale, ids, np.array(counts), np.array(energies), sizes, crystals.__getitem__
+    )
+
+
+def _gga_alone(reference: Reference, phases: Sequence[Phase], has_ids: bool) -> Reference:
+    """A row of another functional leaves a gap, unless its material has a GGA row too."""
+    foreign = np.array([one.functional not in ("", *GGA) for one in phases])
+    require(not foreign.all(), f"its rows are {phases[0].functional}, not GGA: {ASK_FOR_GGA}")
+    usable = {phases[row].id for row in np.flatnonzero(~foreign) if has_ids}
+    gaps = {r: f"is {phases[r].functional} ({ASK_FOR_GGA})" for r in np.flatnonzero(foreign)}
+    return reference.with_gaps(gaps).without(foreign & [one.id in usable for one in phases])
 
 
 def _energy_column(header: Sequence[str], label: str) -> int:
@@ -131,27 +160,20 @@ def _plain(name: str) -> str:
     return re.sub("(m?ev(per)?|per)(atom|fu|formula|formulaunit|cell)?$", "", bare)
 
 
-def _is_known(name: str) -> bool:
-    plain = _plain(name)
-    return plain in (*FORMULAS, *IDS, "scale") or any(one.match(plain) for one in ENERGIES)
+def _is_column(name: str) -> bool:
+    return _plain(name) in FORMULAS
 
 
-def _split(lines: list[str], separator: str, skipped: int = 0) -> Rows:
-    trimmed = (line.strip(" ") for line in lines)
-    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+def _is_formula(cell: str) -> bool:
     try:
-        rows = [(skipped + reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    except csv.Error as error:
-        raise InputError(f"it is not CSV: {error}") from error
-    return [(line, cells) for line, cells in rows if any(cells) and cells[0][:1] not in ("#", "%")]
-
-
-def _is_row(formula: str, energy: str) -> bool:
-    try:
-        _amounts(formula), _number(energy)
+        return bool(_amounts(cell))
     except InputError:
         return False
-    return True
+
+
+def _text(cell: Any) -> str:
+    text = str(cell).strip()
+    return "" if text.lower() in BLANK else text
 
 
 def _crystal(cell: Any) -> Crystal | None:
@@ -167,12 +189,3 @@ def _amounts(formula: Any) -> dict[str, float]:
         return dict(Composition(formula, strict=True).get_el_amt_dict())
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(f"{str(formula)[:50]!r} is not a chemical formula") from error
-
-
-def _number(cell: Any) -> float:
-    try:
-        value = float(str(cell).lstrip("'").replace(",", ".").replace("−", "-"))
-    except ValueError:
-        value = math.nan
-    require(math.isfinite(value), f"the energy {str(cell)[:50]!r} is not a number")
-    return value
