@@ -8,12 +8,14 @@ from eform.errors import InputError, UnsupportedElementError
 if TYPE_CHECKING:
     from eform.api import predict, relax, screen
     from eform.potential.calculator import Calculator
+    from eform.potential.domain import OutOfDomainWarning
     from eform.potential.predictor import Predictor, load
 
 __version__ = "0.1.0"
 __all__ = [
     "Calculator",
     "InputError",
+    "OutOfDomainWarning",
     "Predictor",
     "UnsupportedElementError",
     "load",
@@ -22,9 +24,10 @@ __all__ = [
     "screen",
 ]
 
-# Imported on first use, so that `eform --help` and file-reading workers start without torch.
+# Imported on first use, so that `eform --help` and file-reading workers start at once.
 _MODULES = {
     "Calculator": "potential.calculator",
+    "OutOfDomainWarning": "potential.domain",
     **dict.fromkeys(("Predictor", "load"), "potential.predictor"),
     **dict.fromkeys(("predict", "relax", "screen"), "api"),
 }

@@ -15,6 +15,7 @@ from eform.network.graph import CrystalGraph, find_nodes, graph_arrays
 from eform.structure.record import as_crystal
 
 PREDICTOR = Predictor(random_model(), dtype="float64")
+NETWORK = random_model().network.double()
 
 
 def rotated(atoms, rng):
@@ -61,13 +62,15 @@ def test_the_energy_is_invariant(change, seed):
 def test_orbits_agree_with_the_full_cell(atoms):
     nodes = find_nodes(as_crystal(atoms), PREDICTOR.model.graph, symmetry=0.01)
     assert len(nodes.numbers) == 2 < len(atoms)
-    assert PREDICTOR.energies([nodes]) == pytest.approx(PREDICTOR.predict(atoms), abs=1e-9)
+    graph = CrystalGraph.from_arrays(graph_arrays([nodes], PREDICTOR.model.graph), torch.float64)
+    energy = energy_per_atom(NETWORK(*network_inputs(graph), 1), graph)
+    assert energy.tolist() == pytest.approx(PREDICTOR.predict(atoms), abs=1e-9)
 
 
 def test_neither_padding_nor_other_crystals_change_an_energy():
     structures, settings = [random_crystal(seed) for seed in range(4)], PREDICTOR.model.graph
     arrays = graph_arrays([find_nodes(as_crystal(a), settings) for a in structures], settings)
     graph = CrystalGraph.from_arrays(pad(arrays, 40, 6), torch.float64)
-    together = energy_per_atom(PREDICTOR.network(*network_inputs(graph), 6), graph)
+    together = energy_per_atom(NETWORK(*network_inputs(graph), 6), graph)
     alone = [PREDICTOR.predict(atoms)[0] for atoms in structures]
     assert together.tolist() == pytest.approx([*alone, 0, 0], abs=1e-10)

@@ -3,12 +3,12 @@ import pickle
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from ase import Atoms
 from ase.build import bulk, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
@@ -18,6 +18,8 @@ from torch.overrides import TorchFunctionMode
 import eform
 from eform.potential.file import save_model
 from eform.potential.target import Target
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
 from eform.structure.record import as_crystal
 
 
@@ -35,13 +37,25 @@ def test_a_refused_structure_never_gets_the_last_ones_energy(calculator):
             ask()
 
 
-def test_unknown_keywords_warn_and_ases_own_do_not(random_model_path, tmp_path):
-    with pytest.warns(UserWarning, match="ignores default_dtype"):
+def test_unknown_keywords_are_errors_and_ases_own_are_not(random_model_path, tmp_path):
+    with pytest.raises(eform.InputError, match="no setting default_dtype; it has model, device"):
         eform.Calculator(random_model_path, default_dtype="float64")
     with warnings.catch_warnings(action="error"):
         calculator = eform.Calculator(random_model_path, directory=tmp_path, atoms=salt())
-    with pytest.warns(UserWarning, match="ignores cutoff"):
+    with pytest.raises(eform.InputError, match="no setting cutoff"):
         calculator.set(cutoff=5)
+
+
+def test_threads_that_share_a_calculator_each_get_their_own_result(calculator):
+    crystals = [random_crystal(seed) for seed in range(4)]
+    expected = [calculator.get_potential_energy(atoms) for atoms in crystals]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(calculator.get_potential_energy, crystals * 100)) == expected * 100
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_set_applies(calculator, random_model_path):
@@ -106,11 +120,9 @@ def test_forces_need_no_leave_from_the_caller(calculator, random_model_path, mod
     assert forces == pytest.approx(calculator.get_forces(atoms), abs=1e-3)
 
 
-def test_predict_refuses_atoms_with_no_cell_and_warns_of_an_open_axis(calculator):
+def test_predict_refuses_atoms_with_no_cell(calculator):
     with pytest.raises(eform.InputError, match="structure 2: the structure has no cell"):
         calculator.predictor.predict([salt(), molecule("H2O")])
-    with pytest.warns(UserWarning, match="not periodic.*pbc=True"):
-        calculator.predictor.predict(Atoms("Cu", cell=[2.5] * 3))
 
 
 def test_float32_asks_the_device_for_no_float64(random_model_path):
@@ -123,8 +135,7 @@ def test_float32_asks_the_device_for_no_float64(random_model_path):
     predictor = eform.load(random_model_path, engine="torch")
     with LikeApplesGpu():
         direct = predictor.predict(salt())
-        by_steps = predictor.energies([predictor.nodes(as_crystal(salt()))])
-    assert by_steps == pytest.approx(direct)
+    assert direct == pytest.approx(eform.load(random_model_path).predict(salt()), abs=1e-4)
 
 
 def test_embeddings_do_not_depend_on_the_cell(calculator):
@@ -142,7 +153,8 @@ def test_another_property_is_pooled_its_own_way_and_has_no_forces(tmp_path, rand
     predictor, crystal = eform.load(tmp_path / "gap"), as_crystal(salt())
     (mean,) = eform.Predictor(random_model()).predict(salt())
     assert predictor.predict(salt()) == pytest.approx([8 * (1 + 2 * mean)])
-    assert predictor.energies([predictor.nodes(crystal)]) == pytest.approx([8 * (1 + 2 * mean)])
+    with pytest.raises(eform.InputError, match=r"relaxation needs .* predicts gap"):
+        next(relax_all(predictor, [salt()], RelaxOptions()))
     with pytest.raises(eform.InputError, match=r"calculator needs .* predicts gap \(eV\)"):
         eform.Calculator(tmp_path / "gap")
     with pytest.raises(eform.InputError, match="force needs"):
@@ -156,9 +168,11 @@ def test_a_named_model_predicts_without_the_slow_imports():
 import sys, eform
 from ase import Atoms
 salt = Atoms("CsCl", [[0] * 3, [2.06] * 3], cell=[4.12] * 3, pbc=True)
-calculator = eform.Calculator("shipped")
-calculator.get_stress(salt), eform.load("shipped").predict(salt)
-slow = {"pymatgen", "pandas", "scipy", "pooch", "torch_geometric", "lightning"}
+calculator = eform.Calculator(scale="total")
+calculator.get_stress(salt), eform.load().predict(salt, "mp2020")
+from eform.relax.batches import RelaxOptions, relax_all
+list(relax_all(calculator.predictor, [salt], RelaxOptions(rattle=0.05), "mp2020"))
+slow = {"pymatgen", "pandas", "scipy", "pooch", "torch", "matcalc", "lightning"}
 print(sorted(slow & set(sys.modules)) if calculator.predictor.engine == "native" else [])
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -12,6 +12,10 @@ from support import random_crystal, salt
 
 import eform
 from eform.network import bases, forces
+from eform.network.graph import build_graph
+from eform.structure.record import as_crystal
+
+pytestmark = pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
 
 
 @pytest.fixture
@@ -51,18 +55,18 @@ def test_derivatives_match_finite_differences(attach, monkeypatch, atoms):
 def largest_jump(attach):
     """Carry one neighbour of a crowded atom out through its radius, in small steps."""
     atoms = attach(bulk("Cu", cubic=True).repeat(2))
-    atoms.pbc = False
+    atoms.pbc, atoms.cell = False, [0, 0, 0]
     atoms += Atoms("O")
-    graph, energies, slopes, inside = atoms.calc.predictor, [], [], []
+    graph, energies, pulls, inside = atoms.calc.predictor.model.graph, [], [], []
     path = np.linspace(1.8, 5.5, 150)
     for x in path:
         atoms.positions[-1] = (-x, 1.7, 1.9)
         energies.append(atoms.get_potential_energy())
-        slopes.append(atoms.get_forces()[-1, 0])
-        edges = graph.graph([graph.nodes(eform.structure.record.as_crystal(atoms))])
+        pulls.append(atoms.get_forces()[-1, 0])
+        edges = build_graph([as_crystal(atoms)], graph)
         inside.append(int((edges.sender[:-1] == len(atoms) - 1).sum()))
     assert inside[0] > inside[-1]
-    expected = np.diff(path) * (np.array(slopes[1:]) + slopes[:-1]) / 2
+    expected = np.diff(path) * (np.array(pulls[1:]) + pulls[:-1]) / 2
     return np.abs(np.diff(energies) - expected).max()
 
 
@@ -104,10 +108,10 @@ def test_an_isolated_atom_has_a_finite_energy_and_no_force(attach):
     assert not atoms.get_stress().any()
 
 
-@pytest.mark.parametrize("atoms", [molecule("H2O"), fcc111("Cu", (1, 1, 3), vacuum=1.2)])
+@pytest.mark.parametrize("atoms", [molecule("H2O"), fcc111("Cu", (1, 1, 3), vacuum=2)])
 def test_open_axes_have_no_images(attach, atoms):
     roomy, tight = atoms.copy(), atoms.copy()
-    for copy, vacuum in ((roomy, 20), (tight, 1.2)):
+    for copy, vacuum in ((roomy, 20), (tight, 2)):
         copy.center(vacuum, axis=np.flatnonzero(~atoms.pbc))
     energy = attach(atoms).get_potential_energy()
     assert attach(tight).get_potential_energy() == pytest.approx(energy, abs=1e-9)
@@ -134,17 +138,6 @@ def test_a_disordered_site_is_named(random_model_path):
     alloy = Structure(Lattice.cubic(3), ["Fe", {"Fe": 0.5, "Ni": 0.5}], [[0] * 3, [0.5] * 3])
     with pytest.raises(eform.InputError, match="site 2 is disordered"):
         eform.load(random_model_path).predict([alloy])
-
-
-def test_a_model_without_force_training_warns(attach):
-    atoms = attach(salt())
-    atoms.calc.predictor.model.provenance["relaxes"] = False
-    with pytest.warns(UserWarning, match="experiment=relax"):
-        atoms.get_forces()
-    atoms.rattle()
-    atoms.get_potential_energy()
-    with pytest.warns(UserWarning, match="experiment=relax"):
-        atoms.get_forces()
 
 
 def test_the_compiled_calculator_agrees_on_cells_of_any_size(attach, random_model_path):

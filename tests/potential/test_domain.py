@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from ase.build import bulk, fcc111, molecule
+from ase.build import bulk, fcc111, molecule, nanotube
+from ase.cluster import FaceCenteredCubic, Icosahedron
 from ase.spacegroup import crystal
 from support import random_crystal, random_model, salt
 
@@ -12,6 +13,8 @@ from eform.data.folds import split_rows
 from eform.data.table import CrystalTable, Row
 from eform.potential import domain
 from eform.potential.file import save_model
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
 from eform.structure.record import as_crystal
 from eform.training.calibration.fit import calibrate
 
@@ -35,7 +38,7 @@ def scaled(atoms, *factors):
 
 
 @pytest.mark.parametrize(
-    ("atoms", "doubt"),
+    ("atoms", "note"),
     [
         (fcc111("Cu", (1, 1, 4), vacuum=6, periodic=True), domain.NOT_BULK),
         (molecule("H2O", vacuum=6, pbc=True), domain.NOT_BULK),
@@ -45,9 +48,13 @@ def scaled(atoms, *factors):
         (scaled(bulk("Cu"), 1.89), domain.TOO_OPEN),  # bohr, read as Å
     ],
 )
-def test_matbench_warns_where_it_is_out_of_its_depth(calculator, atoms, doubt):
-    with pytest.warns(domain.OutOfDepthWarning, match=doubt):
+def test_matbench_warns_and_widens_its_error_bar_outside_its_domain(calculator, atoms, note):
+    with pytest.warns(eform.OutOfDomainWarning, match=note):
         calculator.get_potential_energy(atoms)
+    assert calculator.results["notes"] == (note,)
+    assert calculator.results["std"] >= 0.15
+    (found,) = calculator.predictor.assess([as_crystal(atoms)])
+    assert (found.notes, found.std) == ((note,), calculator.results["std"])
 
 
 def test_ordinary_crystals_get_no_warning(calculator):
@@ -56,14 +63,67 @@ def test_ordinary_crystals_get_no_warning(calculator):
         calculator.predictor.predict([*plain, salt().repeat(3), GRAPHITE, scaled(salt(), 0.95)])
 
 
-def test_a_model_that_learnt_from_slabs_or_forces_may_have_them():
+def test_a_model_that_learnt_from_slabs_may_have_them():
     slab = as_crystal(fcc111("Cu", (1, 1, 4), vacuum=6, periodic=True))
     table = CrystalTable.from_rows([Row("slab", slab, 0.2)])
     calibration = calibrate(random_model(), table, split_rows(table.test_fold, "all", 0))
-    assert eform.Predictor(random_model()).doubts(slab)
-    assert not eform.Predictor(replace(random_model(), calibration=calibration)).doubts(slab)
-    model = replace(random_model(), provenance={"relaxes": True, "forces": True})
-    assert not eform.Predictor(model).doubts(slab)
+    assert eform.Predictor(random_model()).notes(slab)
+    assert not eform.Predictor(replace(random_model(), calibration=calibration)).notes(slab)
+    assert eform.load("universal").notes(slab)
+
+
+def test_each_ytterbium_compound_has_a_note(calculator):
+    oxide, metal = as_crystal(bulk("YbO", "rocksalt", 4.8)), as_crystal(bulk("Yb"))
+    assert [one.notes for one in calculator.predictor.assess([oxide, metal])] == [
+        (domain.YTTERBIUM,),
+        (),
+    ]
+    with pytest.warns(eform.OutOfDomainWarning, match="Yb_2"):
+        calculator.get_potential_energy(oxide.to_atoms())
+
+
+def opened(atoms, pbc=False):
+    atoms = atoms.copy()
+    atoms.pbc = pbc
+    return atoms
+
+
+@pytest.mark.parametrize(
+    "atoms",
+    [
+        *(opened(bulk(symbol)) for symbol in ("Cu", "Cs", "Si", "Mg")),
+        opened(salt().repeat(2), [True, True, False]),
+        opened(GRAPHITE),
+        *(opened(random_crystal(seed)) for seed in range(4)),
+    ],
+)
+def test_a_forgotten_pbc_is_refused(calculator, atoms):
+    for _ in range(2):
+        with pytest.raises(eform.InputError, match="set pbc=True"):
+            calculator.get_potential_energy(atoms)
+    with pytest.raises(eform.InputError, match="set pbc=True"):
+        calculator.predictor.predict(atoms)
+    assert "set pbc=True" in str(calculator.predictor.assess([as_crystal(atoms)])[0])
+
+
+@pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
+@pytest.mark.parametrize(
+    "atoms",
+    [
+        molecule("C6H6", vacuum=2),
+        molecule("C6H6", cell=[1, 1, 1]),
+        fcc111("Cu", (2, 2, 3)),
+        fcc111("Cu", (2, 2, 3), vacuum=2),
+        FaceCenteredCubic("Cu", [(1, 0, 0), (1, 1, 1)], [3, 2]),
+        Icosahedron("Cu", 2),
+        nanotube(4, 0, vacuum=3),
+    ],
+)
+def test_molecules_slabs_wires_and_clusters_are_not_taken_for_that(calculator, atoms):
+    bare = atoms.copy()
+    bare.cell[~bare.pbc] = 0
+    energy = calculator.get_potential_energy(bare)
+    assert calculator.get_potential_energy(atoms) == pytest.approx(energy, abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -73,7 +133,7 @@ def test_a_shift_or_a_wrap_is_no_change_but_a_large_strain_is(seed):
     shifted.translate([3.1, -2, 7])
     shifted.wrap()
     notes = [
-        domain.changed_beyond_recognition(as_crystal(start), as_crystal(end))
+        domain.relaxed_elsewhere(as_crystal(start), as_crystal(end))
         for end in (shifted, scaled(start, 1.2), scaled(start, 1.25, 0.8, 1))
     ]
     assert notes[0] is None
@@ -84,14 +144,21 @@ def test_a_shift_or_a_wrap_is_no_change_but_a_large_strain_is(seed):
 def test_atoms_that_left_their_sites_are_a_change():
     end = salt()
     end.positions[end.numbers == 11] += 1.41  # zinc blende
-    assert "atoms moved" in domain.changed_beyond_recognition(as_crystal(salt()), as_crystal(end))
+    assert "atoms moved" in domain.relaxed_elsewhere(as_crystal(salt()), as_crystal(end))
 
 
-def test_the_warning_about_forces_survives_an_earlier_energy(tmp_path):
+def test_a_model_of_energies_alone_gives_no_forces_unless_asked_to(tmp_path):
     save_model(replace(random_model(), provenance={}), tmp_path / "model")
-    atoms = salt()
+    atoms = random_crystal(1)
     atoms.calc = eform.Calculator(tmp_path / "model")
-    with warnings.catch_warnings(action="error"):
-        atoms.get_potential_energy()
-    with pytest.warns(UserWarning, match="energies alone"):
-        atoms.get_forces()
+    energy = atoms.get_potential_energy()
+    for ask in (
+        atoms.get_forces,
+        atoms.get_stress,
+        lambda: atoms.get_properties(["forces"]),
+        lambda: next(relax_all(atoms.calc.predictor, [atoms], RelaxOptions())),
+    ):
+        with pytest.raises(eform.InputError, match=r"energies alone.*experiment=relax"):
+            ask()
+    atoms.calc.set(untrained_forces=True)
+    assert atoms.get_forces().any() and atoms.get_potential_energy() == pytest.approx(energy)

@@ -6,11 +6,13 @@ from support import NOBLE_GASES, salt
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import eform
-from eform.relax.ase_optimizers import RelaxSettings, relax
-from eform.relax.batches import relax_many
+from eform.relax.ase_optimizers import relax
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
 
 # With their PBE lattice constants.
 CRYSTALS = [bulk("Cu", a=3.62), bulk("Si", a=5.47), bulk("MgO", "rocksalt", 4.25)]
+BFGS = RelaxOptions(optimizer="BFGS")
 
 
 @pytest.fixture(scope="module")
@@ -48,31 +50,31 @@ def test_atoms_pushed_together_repel(calculator, pair):
 def test_a_cell_neither_collapses_nor_flies_apart(calculator, atoms, scale):
     start = disturbed(atoms, scale)
     assert np.sign(calculator.get_stress(start)[:3].sum()) == np.sign(scale - 1)
-    end = relax(start, calculator, "full", RelaxSettings())
+    end = relax(start, calculator, "full", BFGS)
     assert end.converged
     assert end.atoms.get_volume() == pytest.approx(atoms.get_volume(), rel=0.06)
 
 
 def test_hydro_moves_the_volume_alone(calculator):
     start = disturbed(bulk("ZnO", "wurtzite", 3.29, c=5.3), 1.05)
-    end = relax(start, calculator, "hydro", RelaxSettings())
+    end = relax(start, calculator, "hydro", BFGS)
     assert end.volume_change < -0.05
     scale = np.cbrt(1 + end.volume_change)
     np.testing.assert_allclose(end.atoms.cell, scale * start.cell, atol=1e-9)
     np.testing.assert_allclose(end.atoms.positions, scale * start.positions, atol=1e-9)
-    assert relax(start, calculator, "full", RelaxSettings()).displacement > 0.02
+    assert relax(start, calculator, "full", BFGS).displacement > 0.02
 
 
 @pytest.mark.parametrize("mode", ["full", "hydro"])
 def test_a_batch_takes_the_steps_that_ase_takes(calculator, mode):
     starts = [disturbed(atoms.repeat((1, 1, 2)), 1.04) for atoms in CRYSTALS]
-    ends = relax_many(calculator.predictor, [*starts, bulk("Ar")], volume_only=mode == "hydro")
+    ends = relax_all(calculator.predictor, [*starts, bulk("Ar")], BFGS, volume_only=mode == "hydro")
     ends = dict(ends)
     assert isinstance(ends.pop(3), eform.UnsupportedElementError)
     for index, start in enumerate(starts):
-        alone = relax(start, calculator, mode, RelaxSettings())
+        alone = relax(start, calculator, mode, BFGS)
         assert ends[index].steps == alone.steps > (3 if mode == "full" else 1)
-        assert ends[index].energy == pytest.approx(alone.energy, abs=1e-7)
+        assert ends[index].value == pytest.approx(alone.value, abs=1e-7)
         np.testing.assert_allclose(ends[index].atoms.positions, alone.atoms.positions, atol=1e-4)
 
 
@@ -87,8 +89,9 @@ def test_small_cells_relax_on_one_blas_thread_and_give_the_others_back(calculato
         return evaluate(*arguments, **options)
 
     monkeypatch.setattr(calculator.predictor, "evaluate", watched)
+    two = RelaxOptions(steps=2, optimizer="BFGS")
     with threadpool_limits(2, "blas"):
-        relax(disturbed(CRYSTALS[1], 1.02), calculator, "full", RelaxSettings(steps=2))
-        list(relax_many(calculator.predictor, [disturbed(CRYSTALS[1], 1.03)], steps=2))
-        assert during == [{1}] * 6
+        relax(disturbed(CRYSTALS[1], 1.02), calculator, "full", two)
+        list(relax_all(calculator.predictor, [disturbed(CRYSTALS[1], 1.03)], two))
+        assert during == [{1}] * 7
         assert threads() == {2}

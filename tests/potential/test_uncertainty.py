@@ -15,7 +15,8 @@ from eform.cli.main import run
 from eform.data.folds import Split, split_rows
 from eform.data.table import CrystalTable, Row
 from eform.potential.error_model import describe, fit_error_model
-from eform.potential.file import EARLIER_SHIPPED, load_model, save_model
+from eform.potential.file import load_model, save_model
+from eform.potential.named import NAMED
 from eform.potential.seen import structure_key
 from eform.potential.uncertainty import STUDENT_SCALE, interval, probability_within
 from eform.structure.record import as_crystal
@@ -129,7 +130,7 @@ def test_matbench_has_a_calibration_and_its_earlier_files_have_none():
     assert calculator.predictor.relaxed_std(0.01) > 0.011
     assert calculator.predictor.seen(as_crystal(bulk("MgO", "rocksalt", 4.25))) is True
     assert calculator.predictor.seen(as_crystal(random_crystal(1))) is False
-    older = eform.load(EARLIER_SHIPPED[-1])
+    older = eform.load(NAMED["matbench"].earlier[-1])
     assert older.predict(salt())[0] == pytest.approx(-2.10928, abs=1e-4)
     assert "eform calibrate" in older.why_no_std
     assert older.seen(as_crystal(salt())) is None

@@ -12,9 +12,9 @@ from support import FROZEN_MODEL, random_crystal
 
 import eform
 from eform.relax import preconditioner as stiffness
-from eform.relax.batches import relax_all, relax_many
-from eform.relax.constraints import Freedom, starting_point
-from eform.relax.lbfgs import Descent
+from eform.relax.batches import relax_all
+from eform.relax.constraints import Constraints, starting_point
+from eform.relax.lbfgs import PreconLBFGS
 from eform.relax.options import RelaxOptions
 from eform.structure.record import as_crystal
 
@@ -47,9 +47,9 @@ def fractional(atoms):
 def test_it_finds_the_minimum_that_bfgs_finds_and_passes_its_test(calculator, monkeypatch, coupled):
     monkeypatch.setattr(stiffness, "MAX_COUPLED_ATOMS", coupled)
     end = relaxed(calculator, wurtzite())
-    ((_, plain),) = relax_many(calculator.predictor, [wurtzite()])
-    assert end.energy == pytest.approx(plain.energy, abs=3e-4)
-    assert end.energy == pytest.approx(end.atoms.get_potential_energy() / 4, abs=1e-5)
+    plain = relaxed(calculator, wurtzite(), optimizer="BFGS")
+    assert end.value == pytest.approx(plain.value, abs=3e-4)
+    assert end.value == pytest.approx(end.atoms.get_potential_energy() / 4, abs=1e-5)
     assert end.steps < plain.steps
     assert np.linalg.norm(FrechetCellFilter(end.atoms).get_forces(), axis=1).max() < 0.0101
 
@@ -76,7 +76,7 @@ def test_a_fixed_symmetry_survives_a_rattle(calculator, optimizer):
 
 def test_a_rattle_leaves_a_saddle_even_in_a_cell_of_one_atom():
     calculator, start = eform.Calculator(FROZEN_MODEL), bulk("Cu", "sc", 2.4)
-    assert relaxed(calculator, start, rattle=0.05).energy < relaxed(calculator, start).energy - 0.1
+    assert relaxed(calculator, start, rattle=0.05).value < relaxed(calculator, start).value - 0.1
 
 
 def test_the_rattle_depends_on_the_seed_and_the_structure_alone():
@@ -89,14 +89,11 @@ def test_the_rattle_depends_on_the_seed_and_the_structure_alone():
     assert abs(rattled(0) - rattled(1)).max() > 0.02
 
 
-@pytest.mark.parametrize("way", [*OPTIMIZERS, "relax_many"])
+@pytest.mark.parametrize("way", [*OPTIMIZERS, "LBFGS"])
 def test_fixed_coordinates_never_move(calculator, way):
     start = wurtzite()
     start.set_constraint([FixAtoms([0]), FixScaled([1], [True, False, False])])
-    if way == "relax_many":
-        ((_, end),) = relax_many(calculator.predictor, [start])
-    else:
-        end = relaxed(calculator, start, rattle=0.05, optimizer=way)
+    end = relaxed(calculator, start, rattle=0.05, optimizer=way)
     moves = abs(fractional(end.atoms) - fractional(start))
     assert moves[0].max() < 1e-10 > moves[1, 0]
     assert moves[1, 1:].min() > 1e-4 < abs(end.volume_change)
@@ -131,18 +128,29 @@ def test_other_constraints_are_left_to_ase(calculator):
 @given(st.integers(0, 1000))
 def test_the_springs_always_lead_downhill(seed):
     atoms = random_crystal(seed)
-    solve = stiffness.compliance(as_crystal(atoms), Freedom(atoms))
+    solve = stiffness.compliance(as_crystal(atoms), Constraints(atoms))
     matrix = np.array([solve(unit) for unit in np.eye(3 * len(atoms) + 6)])
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-9)
     assert np.linalg.eigvalsh(matrix).min() > 0
 
 
+@pytest.mark.parametrize("optimizer", ["PRECON", "BFGS", "FIRE"])
+def test_the_end_has_its_scale_error_bar_and_notes(calculator, optimizer):
+    predictor, start = calculator.predictor, wurtzite()
+    ((_, end),) = relax_all(predictor, [start], RelaxOptions(steps=3, optimizer=optimizer), "total")
+    (there,) = predictor.assess([as_crystal(end.atoms)], "total")
+    assert end.value == pytest.approx(there.value) and end.value < -4
+    assert end.std > there.std and end.notes == ("the relaxation did not converge",)
+    assert end.energy_drop == pytest.approx(-np.diff(predictor.predict([start, end.atoms]))[0])
+
+
 def test_a_bad_structure_does_not_stop_the_others(calculator):
-    starts = [bulk("Ar"), Atoms("Cu"), bulk("Cu") + bulk("Cu"), bulk("Cu")]
+    starts = [bulk("Ar"), Atoms("Cu"), bulk("Cu") + bulk("Cu"), bulk("Cu"), bulk("Cu")]
+    starts[3].pbc = False
     ends = dict(relax_all(calculator.predictor, starts, RelaxOptions()))
-    for index, cause in enumerate(["never saw Ar", "no cell", "overlap"]):
+    for index, cause in enumerate(["never saw Ar", "no cell", "overlap", "pbc=True"]):
         assert cause in str(ends[index])
-    assert ends[3].converged
+    assert ends[4].converged
 
 
 @pytest.mark.parametrize(
@@ -159,6 +167,6 @@ def test_senseless_options_are_refused(wrong):
 @pytest.mark.parametrize("count", [1, 2])
 def test_atoms_too_far_apart_for_any_spring_still_get_a_step(count, pbc):
     atoms = Atoms("Cs" * count, 7 * np.eye(3)[:count], cell=[14, 14, 14], pbc=pbc)
-    descent = Descent(atoms, RelaxOptions(fix_cell=not pbc))
+    descent = PreconLBFGS(atoms, RelaxOptions(fix_cell=not pbc))
     assert descent.advance(0.0, 0.5 * np.eye(3)[:count], np.zeros((3, 3))) is None
     assert np.isfinite(descent.crystal.positions).all()

@@ -1,4 +1,4 @@
-"""One round of message passing. `native/` repeats it in C++, so change both."""
+"""One round of message passing. The native engine repeats it in C++, so change both."""
 
 from typing import NamedTuple
 

@@ -45,6 +45,8 @@ def edge_basis(distance: Tensor) -> Tensor:
 
 
 class Network(nn.Module):
+    kind = "eform"
+
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.settings = settings

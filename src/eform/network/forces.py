@@ -9,7 +9,7 @@ from eform.network.eform import Network, network_inputs
 from eform.network.graph import CrystalGraph
 
 
-class Response(NamedTuple):
+class EnergyForcesVirial(NamedTuple):
     """Atomic energies [N] in eV, forces [N, 3] in eV/Å, and dE/dstrain [G, 3, 3] in eV."""
 
     energies: Tensor
@@ -17,7 +17,9 @@ class Response(NamedTuple):
     virial: Tensor
 
 
-def respond(network: Network, graph: CrystalGraph, create_graph: bool = False) -> Response:
+def energy_forces_virial(
+    network: Network, graph: CrystalGraph, create_graph: bool = False
+) -> EnergyForcesVirial:
     """Differentiate the energy of a graph that has one node for each atom."""
     vector, radius, *others = network_inputs(graph)
     with torch.enable_grad():
@@ -27,7 +29,7 @@ def respond(network: Network, graph: CrystalGraph, create_graph: bool = False) -
             energies.sum(), geometry, create_graph=create_graph
         )
     energies = energies if create_graph else energies.detach()
-    return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
+    return EnergyForcesVirial(energies, *forces_and_virial(graph, by_vector, by_radius))
 
 
 def forces_and_virial(
@@ -51,3 +53,6 @@ def forces_and_virial(
         0, graph.batch[graph.pair_receiver], outer
     )
     return forces, (virial + virial.mT) / 2
+
+
+respond, Response = energy_forces_virial, EnergyForcesVirial  # BRIDGE

@@ -8,17 +8,26 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from eform.errors import InputError
+from eform.errors import InputError, one_line
 from eform.jobs.pool import chunks
-from eform.native.evaluation import Evaluation
 from eform.network.eform import Network, network_inputs
-from eform.network.forces import respond
+from eform.network.forces import energy_forces_virial
 from eform.network.graph import CrystalGraph, Nodes, find_nodes, graph_arrays
 from eform.structure.neighbors import GraphSettings
-from eform.structure.record import Crystal
+from eform.structure.record import Crystal, Prediction
 
 # Small batches stay in a processor's cache.
 BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
+
+
+def on_device(network: Network, device: str, dtype: str) -> Network:
+    """The network, moved there for prediction alone."""
+    try:
+        like = torch.empty(0, device=device, dtype=getattr(torch, dtype))
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise InputError(f"device {device!r} cannot be used: {one_line(error)}") from error
+    with torch.inference_mode(False):
+        return network.to(like.device, like.dtype).requires_grad_(False)
 
 
 class TorchEngine:
@@ -31,9 +40,9 @@ class TorchEngine:
 
     def evaluate(
         self, crystals: Sequence[Crystal], forces: bool = False
-    ) -> list[Evaluation | InputError]:
+    ) -> list[Prediction | InputError]:
         size = BATCH_ATOMS.get(self.network.offsets.device.type, BATCH_ATOMS["cpu"])
-        outcomes: list[Evaluation | InputError] = []
+        outcomes: list[Prediction | InputError] = []
         for chunk in chunks(crystals, size, len):
             found = [self._nodes(crystal) for crystal in chunk]
             results = self._evaluate([one for one in found if isinstance(one, Nodes)], forces)
@@ -48,7 +57,7 @@ class TorchEngine:
         except InputError as error:
             return error
 
-    def _evaluate(self, crystals: list[Nodes], forces: bool) -> Iterator[Evaluation]:
+    def _evaluate(self, crystals: list[Nodes], forces: bool) -> Iterator[Prediction]:
         like = self.network.offsets
         graph = CrystalGraph.from_arrays(graph_arrays(crystals, self.graph), like.dtype)
         if like.device.type != "cpu":
@@ -60,16 +69,18 @@ class TorchEngine:
 
         with self.network.readout_hidden.register_forward_hook(keep), torch.no_grad():
             results: Sequence[Tensor] = (
-                respond(self.network, graph)
+                energy_forces_virial(self.network, graph)
                 if forces
                 else [self.network(*network_inputs(graph), len(crystals))]
             )
-        features, energies, *slopes = map(_as_array, (silu(hidden[0]), *results))
+        features, energies, *derivatives = map(_as_array, (silu(hidden[0]), *results))
         start = 0
         for index, crystal in enumerate(crystals):
             own = slice(start, start := start + len(crystal.numbers))
-            own_slopes = (slopes[0][own], slopes[1][index]) if forces else (None, None)
-            yield Evaluation(energies[own], features[own].mean(axis=0), *own_slopes)
+            own_derivatives = (
+                (derivatives[0][own], derivatives[1][index]) if forces else (None, None)
+            )
+            yield Prediction(energies[own], features[own].mean(axis=0), *own_derivatives)
 
 
 def _as_array(values: Tensor) -> np.ndarray:

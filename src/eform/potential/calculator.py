@@ -1,38 +1,70 @@
 """The model as an ASE calculator."""
 
 import copy
+import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.calculators import calculator
 
-from eform.errors import InputError
-from eform.potential.ase_results import ERROR_BARS, ase_results
-from eform.potential.domain import OutOfDepthWarning
+from eform.errors import InputError, require
+from eform.potential.dispersion import dispersion_offsets
+from eform.potential.domain import OutOfDomainWarning
 from eform.potential.file import ModelPath
-from eform.potential.members import Prediction
 from eform.potential.predictor import Predictor, load
-from eform.structure.record import Crystal, as_crystal
+from eform.potential.scales import element_offsets
+from eform.structure.open_axes import check_open_axes
+from eform.structure.record import Crystal, Prediction, as_crystal
 
-if TYPE_CHECKING:  # torch-geometric takes seconds to import
-    from eform.network.graph import Nodes
+LOADING = ("model", "device", "dtype", "engine", "dispersion")
+SETTINGS = (*LOADING, "scale", "compile", "untrained_forces")
+ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
+EXTRAS = ("std", "energy_std", "notes")
+VOIGT = np.array([0, 4, 8, 5, 2, 1])
 
-CANNOT_RELAX = (
-    "this model was trained on energies alone, so its forces will not relax a crystal: "
-    "fine-tune it with experiment=relax"
-)
-SETTINGS = ("model", "device", "dtype", "compile", "engine")
+
+class Results(dict[str, Any]):
+    """ASE's properties, and by name also `std` (eV/atom), `energy_std` (eV) and `notes`.
+
+    Those are not listed among the keys: ASE refuses names that it does not know, in
+    `get_properties` and in `SinglePointCalculator(atoms, **results)`. The error bar is found when
+    it is read, as the steps of dynamics need none.
+    """
+
+    predictor: Predictor
+    crystal: Crystal
+    notes: tuple[str, ...]
+    std: float | None = None
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        if name == "notes":
+            return self.notes
+        if self.std is None:
+            self.std = _evaluate(self.predictor, self.crystal, forces=False, std=True).std
+        return self.std * (1 if name == "std" else len(self.crystal))
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__("energies" if name in EXTRAS else name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
 
 
 class Calculator(calculator.Calculator):
-    """Energy (eV, from the elements' reference states), forces (eV/Å) and stress (eV/Å³).
+    """Energy (eV), forces (eV/Å) and stress (eV/Å³). `results["std"]` is the error bar in eV/atom.
 
-    `model` is a name, a model file, a run folder or a list of them to average; with none, the
-    default model. `engine` is auto, native or torch. `compile` makes PyTorch's calls faster, after
-    a minute or so of compiling; it needs g++. `results["std"]` is the error bar in eV/atom.
+    `model` is a name, a model file, a run folder, a list of them to average, or what `eform.load`
+    gave; with none, the default model. `scale` is total, mp2020, mp2019, or own for that of the
+    model's labels; the default is total for `universal`, and own otherwise. `dispersion="d3"` adds
+    van der Waals forces. `engine` is auto, native or torch, and `compile` makes PyTorch's calls
+    faster after a minute or so. A model that learnt energies alone gives its derivatives only with
+    `untrained_forces`. Threads may share a calculator: they take turns.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
@@ -42,40 +74,56 @@ class Calculator(calculator.Calculator):
 
     def __init__(
         self,
-        model: ModelPath | Iterable[ModelPath] = None,
+        model: ModelPath | Iterable[ModelPath] | Predictor = None,
         device: str = "cpu",
         dtype: str = "float32",
         compile: bool = False,
         engine: str = "auto",
+        *,
+        scale: str | None = None,
+        dispersion: str | None = None,
+        untrained_forces: bool = False,
         **kwargs: Any,
     ) -> None:
-        self._load(dict(zip(SETTINGS, (model, device, dtype, compile, engine), strict=True)))
+        _refuse_unknown(name for name in kwargs if name not in ASE_KEYWORDS)
+        self._lock = threading.RLock()
+        values = (model, device, dtype, engine, dispersion, scale, compile, untrained_forces)
+        self._load(dict(zip(SETTINGS, values, strict=True)))
         super().__init__(**kwargs)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def _load(self, settings: dict[str, Any]) -> None:
-        if not (settings["model"] is None or isinstance(settings["model"], str | PathLike)):
-            settings["model"] = list(settings["model"])
-        predictor = load(*(settings[name] for name in ("model", "device", "dtype", "engine")))
+        if isinstance(predictor := settings["model"], Predictor):
+            given = tuple(settings[name] for name in LOADING[1:])
+            message = f"give {', '.join(LOADING[1:])} to eform.load, whose model this is"
+            require(given == ("cpu", "float32", "auto", None), message)
+        else:
+            if not (settings["model"] is None or isinstance(settings["model"], str | PathLike)):
+                settings["model"] = list(settings["model"])
+            predictor = load(*(settings[name] for name in LOADING))
         predictor.require_energy("the calculator")
+        self.scale = predictor.scale_for(settings["scale"] or predictor.model.calculator_scale)
         if settings["compile"] and predictor.engine == "torch":
-            for network in predictor.model.networks:
-                network.compile(dynamic=True)
+            for member in predictor.members:
+                member.engine.network.compile(dynamic=True)  # type: ignore[attr-defined]
+        self._has_forces = settings["untrained_forces"] or predictor.model.provenance.get("relaxes")
         self.predictor, self._settings = predictor, settings
+        self._system: tuple[bytes, ...] = ()
 
     def set(self, **kwargs: Any) -> dict[str, Any]:
-        """Change `model`, `device`, `dtype`, `compile` or `engine`, and return what has changed."""
-        changed = {
-            name: value
-            for name, value in kwargs.items()
-            if name in SETTINGS and value != self._settings[name]
-        }
-        if changed:
-            self._load(self._settings | changed)
-            self.reset()
-        if unknown := {name: value for name, value in kwargs.items() if name not in SETTINGS}:
-            message = f"the calculator ignores {', '.join(unknown)}; it takes {', '.join(SETTINGS)}"
-            warnings.warn(message, stacklevel=2)
-        return changed | dict(super().set(**unknown))
+        """Change any of the constructor's settings, and return those that have changed."""
+        _refuse_unknown(name for name in kwargs if name not in SETTINGS)
+        with self._lock:
+            changed = {name: new for name, new in kwargs.items() if new != self._settings[name]}
+            if changed:
+                self._load(self._settings | changed)
+                self.reset()
+        return changed
 
     def _get_name(self) -> str:
         return "eform"
@@ -83,11 +131,12 @@ class Calculator(calculator.Calculator):
     @property
     def atoms(self) -> Atoms | None:
         """A copy of the last atoms. It costs a tenth of a call, so it is finished when read."""
-        if self._unfinished and self._atoms is not None:
-            self._atoms = self._atoms.copy()
-            self._atoms.cell, self._atoms.pbc = self._crystal.cell, self._crystal.pbc
-            self._unfinished = False
-        return self._atoms
+        with self._lock:
+            if self._unfinished and self._atoms is not None:
+                self._atoms = self._atoms.copy()
+                self._atoms.cell, self._atoms.pbc = self._crystal.cell, self._crystal.pbc
+                self._unfinished = False
+            return self._atoms
 
     @atoms.setter
     def atoms(self, atoms: Atoms | None) -> None:
@@ -101,27 +150,31 @@ class Calculator(calculator.Calculator):
 
     def check_state(self, atoms: Atoms, tol: float = 0.0) -> list[str]:
         """What has changed. ASE's own version is slow, and compares things that we do not read."""
-        if self._atoms is None:
-            return list(calculator.all_changes)
-        last = self._crystal if self._unfinished else self._atoms
-        return [
-            name
-            for name in ("numbers", "positions", "cell", "pbc")
-            if getattr(atoms, name)[:].tobytes() != getattr(last, name)[:].tobytes()
-        ]
+        with self._lock:
+            if self._atoms is None:
+                return list(calculator.all_changes)
+            last = self._crystal if self._unfinished else self._atoms
+            return [
+                name
+                for name in ("numbers", "positions", "cell", "pbc")
+                if getattr(atoms, name)[:].tobytes() != getattr(last, name)[:].tobytes()
+            ]
 
     def get_property(
         self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
     ) -> Any:
-        if name in ERROR_BARS:
-            if self.get_property("energy", atoms, allow_calculation) is None:
+        with self._lock:
+            if name not in EXTRAS:
+                return super().get_property(name, atoms, allow_calculation)
+            if super().get_property("energy", atoms, allow_calculation) is None:
                 return None
-            if cause := self.predictor.why_no_std:
+            if name != "notes" and (cause := self.predictor.why_no_std):
                 warnings.warn(cause, stacklevel=2)
             return self.results[name]
-        if allow_calculation and name in ("forces", "stress"):
-            warn_unless_taught_to_relax(self.predictor)
-        return super().get_property(name, atoms, allow_calculation)
+
+    def calculate_properties(self, atoms: Atoms, properties: Sequence[str]) -> Any:
+        with self._lock:
+            return super().calculate_properties(atoms, properties)
 
     def calculate(
         self,
@@ -130,43 +183,59 @@ class Calculator(calculator.Calculator):
         system_changes: Sequence[str] = tuple(calculator.all_changes),
     ) -> None:
         """One pass gives every property, whichever were asked for."""
-        self.results: dict[str, Any] = {}
-        if atoms is None and (atoms := self.atoms) is None:
-            raise InputError("the calculator has no atoms")
-        if properties and ("forces" in properties or "stress" in properties):
-            warn_unless_taught_to_relax(self.predictor)
-        crystal = as_crystal(atoms)
-        self._remember(atoms, crystal)
-        (outcome,) = self.predictor.evaluate([crystal], forces=True)
-        if isinstance(outcome, InputError):
-            raise outcome
-        for doubt in self.predictor.doubts(crystal):
-            warnings.warn(doubt, OutOfDepthWarning, stacklevel=1)
-        self.results = ase_results(outcome, crystal)
+        with self._lock:
+            self.results: dict[str, Any] = {}
+            if atoms is None and (atoms := self.atoms) is None:
+                raise InputError("the calculator has no atoms")
+            if not self._has_forces and {"forces", "stress"}.intersection(properties or ()):
+                self.predictor.require_forces("a force")
+            crystal = as_crystal(atoms)
+            self._remember(atoms, crystal)
+            self.results = self._results(crystal)
+
+    def _results(self, crystal: Crystal) -> Results:
+        found = _evaluate(self.predictor, crystal, forces=bool(self._has_forces), std=False)
+        energies = found.energies + self._offsets_for(crystal)
+        energy = float(energies.sum())
+        results = Results(energy=energy, free_energy=energy, energies=energies)
+        if self._has_forces:
+            results["forces"] = found.forces
+            if volume := crystal.volume:
+                results["stress"] = found.virial.take(VOIGT) / volume
+        results.predictor, results.crystal = self.predictor, crystal
+        results.notes = self.predictor.notes(crystal)
+        for note in results.notes:
+            warnings.warn(note, OutOfDomainWarning, stacklevel=1)
+        return results
+
+    def _offsets_for(self, crystal: Crystal) -> np.ndarray:
+        """Each atom's step to the scale. A new system is checked once: its atoms may then roam."""
+        open_vectors = crystal.cell[~crystal.pbc]
+        system = (crystal.numbers.tobytes(), crystal.pbc.tobytes(), open_vectors.tobytes())
+        if system != self._system:
+            check_open_axes(crystal)
+            scales = self.predictor.target.scale, self.scale
+            offsets = element_offsets(crystal.numbers, *scales)
+            if self.predictor.dispersion:
+                offsets = offsets + dispersion_offsets(*scales)
+            self._system, self._offsets = system, offsets[crystal.numbers]
+        return self._offsets
 
 
-def warn_unless_taught_to_relax(predictor: Predictor) -> None:
-    predictor.require_energy("a force")
-    if not predictor.model.provenance.get("relaxes"):
-        warnings.warn(CANNOT_RELAX, stacklevel=1)
+def _evaluate(predictor: Predictor, crystal: Crystal, forces: bool, std: bool) -> Prediction:
+    (outcome,) = predictor.evaluate([crystal], forces, std)
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
 
 
-def crystal_results(
-    predictor: Predictor, crystals: Iterable[Crystal], nodes: Iterable["Nodes"]
-) -> Iterator[dict[str, Any]]:
-    """ASE's `results` for each crystal, from what `Predictor.nodes` gave for it."""
-    from eform.network.forces import respond
+def _refuse_unknown(names: Iterable[str]) -> None:
+    if unknown := ", ".join(names):
+        raise InputError(f"the calculator has no setting {unknown}; it has {', '.join(SETTINGS)}")
 
-    predictor.require_energy("a force")
-    remaining = iter(crystals)
-    for graph in predictor.graphs(nodes):
-        energies, forces, virials = (
-            values.cpu().numpy().astype(float) for values in respond(predictor.network, graph)
-        )
-        start = 0
-        for virial in virials:
-            crystal = next(remaining)
-            own = slice(start, start := start + len(crystal))
-            mean, no_features = float(energies[own].mean()), energies[:0]
-            one = Prediction(mean, energies[own], forces[own], virial, no_features)
-            yield ase_results(one, crystal)
+
+CANNOT_RELAX = "BRIDGE"
+
+
+def warn_unless_taught_to_relax(predictor: Predictor) -> None:  # BRIDGE
+    predictor.require_forces("relaxation")

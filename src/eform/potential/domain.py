@@ -1,4 +1,4 @@
-"""Where a model is out of its depth: open space, far-off volumes, and crystals that fell apart."""
+"""Where a model leaves its domain: open space, far-off volumes, and crystals that fell apart."""
 
 import math
 from collections.abc import Mapping
@@ -15,23 +15,21 @@ MAX_VOLUME_FACTOR = 1.6
 MAX_SHAPE_FACTOR = 1.35
 MAX_DISPLACEMENT = 0.3  # root mean square, in units of the cube root of the volume per atom
 
-NOT_BULK = "this is a slab or a molecule, and the model learnt from bulk crystals alone"
+NOT_BULK = "this is a slab or a molecule, and the model was calibrated on bulk crystals"
 TOO_DENSE = "the volume is far below that of the model's training crystals of these elements"
 TOO_OPEN = "the volume is far above that of the model's training crystals of these elements"
-NOT_PERIODIC = (
-    "the structure is not periodic in all three directions, so it is taken as a slab or a "
-    "molecule: for a crystal, set pbc=True"
+YTTERBIUM = (
+    "ytterbium is divalent here: the model's labels used the Yb_2 pseudopotential, so its energy "
+    "does not compare with those from Yb_3, which the Materials Project uses today"
 )
+NOT_PERIODIC = NOT_BULK  # BRIDGE
 
 
-class OutOfDepthWarning(UserWarning):
-    """The model has learnt from nothing like this structure."""
+class OutOfDomainWarning(UserWarning):
+    """The structure is unlike those on which the model's errors were measured."""
 
 
-def cell_volume(cell: np.ndarray) -> float:
-    """In Å³. On a 3 × 3 array, plain arithmetic is several times quicker than LAPACK."""
-    (a, b, c), (d, e, f), (g, h, i) = cell.tolist()
-    return float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
+OutOfDepthWarning = OutOfDomainWarning  # BRIDGE
 
 
 def has_vacuum(crystal: Crystal) -> bool:
@@ -48,20 +46,20 @@ def has_vacuum(crystal: Crystal) -> bool:
     return bool((gaps**2 >= VACUUM**2 * (inverse**2).sum(axis=0)).any())
 
 
-def doubts(crystal: Crystal, calibration: Mapping[str, np.ndarray], bulk_only: bool) -> list[str]:
-    """Why a prediction for this crystal should not be trusted, if there is a reason."""
+def outside_domain(crystal: Crystal, calibration: Mapping[str, np.ndarray]) -> str | None:
+    """A note if the structure is unlike the rows that the model was calibrated on."""
     if has_vacuum(crystal):
-        return [NOT_BULK] if bulk_only and "slabs" not in calibration else []
+        return None if "slabs" in calibration else NOT_BULK
     if "volumes" not in calibration:
-        return []
+        return None
     least, most = calibration["volumes"].take(crystal.numbers, axis=1).sum(axis=1).tolist()
-    volume = cell_volume(crystal.cell)
-    return [TOO_DENSE] if volume < least else [TOO_OPEN] if volume > most else []
+    volume = crystal.volume
+    return TOO_DENSE if volume < least else TOO_OPEN if volume > most else None
 
 
-def changed_beyond_recognition(start: Crystal, end: Crystal) -> str | None:
+def relaxed_elsewhere(start: Crystal, end: Crystal) -> str | None:
     """A note if `end`, the relaxed `start` with its atoms in the same order, is another crystal."""
-    before, after = cell_volume(start.cell), cell_volume(end.cell)
+    before, after = start.volume, end.volume
     if not (before and after):
         return None
     deformation = np.linalg.solve(start.cell, end.cell)
@@ -78,4 +76,7 @@ def changed_beyond_recognition(start: Crystal, end: Crystal) -> str | None:
         cause = f"its atoms moved by {moved:.1f} Å"
     else:
         return None
-    return f"relaxing changed the crystal beyond recognition: {cause}"
+    return f"it relaxed to another structure: {cause}"
+
+
+changed_beyond_recognition = relaxed_elsewhere  # BRIDGE

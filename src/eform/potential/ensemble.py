@@ -3,25 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any, cast
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from eform.errors import InputError
-from eform.network.eform import Network
-from eform.potential.file import Model, ModelPath, load_model
+from eform.potential.file import ModelPath, read_model
+from eform.potential.model import Model, Weights
 from eform.potential.target import Target
 
 
-class _Mean(nn.ModuleList):
-    def forward(self, *inputs: Any) -> Tensor:
-        return torch.stack([network(*inputs) for network in self]).mean(dim=0)
-
-
 @dataclass
-class Ensemble(Model):
+class Ensemble(Model[Weights]):
     """For prediction only: it can be neither trained nor saved.
 
     Each of its `parts` keeps its own pooling and calibration.
@@ -30,7 +22,7 @@ class Ensemble(Model):
     parts: list[Model] = field(default_factory=list)
 
     @property
-    def networks(self) -> list[Network]:
+    def networks(self) -> list[Weights]:
         return [network for part in self.parts for network in part.networks]
 
 
@@ -38,29 +30,24 @@ def parts_of(model: Model) -> list[Model]:
     return model.parts if isinstance(model, Ensemble) else [model]
 
 
-def mean_network(networks: Sequence[Network]) -> Network:
-    """One module that gives the networks' mean atomic energies."""
-    return networks[0] if len(networks) == 1 else cast(Network, _Mean(networks))
-
-
-def load_ensemble(paths: Sequence[ModelPath]) -> Model:
-    models = [load_model(path) for path in paths]
+def read_ensemble(paths: Sequence[ModelPath]) -> Model:
+    models = [read_model(path) for path in paths]
     if not models:
         raise InputError("an ensemble needs at least one model")
     first = models[0]
     if any(model.graph != first.graph for model in models):
         raise InputError("the models of an ensemble must have the same graph settings")
     return Ensemble(
-        mean_network([network for model in models for network in model.networks]),
+        first.network,
         first.graph,
         sorted(set.intersection(*(set(model.elements) for model in models))),
         {
             "relaxes": all(model.provenance.get("relaxes") for model in models),
-            "forces": all(model.provenance.get("forces") for model in models),
             "members": [model.provenance for model in models],
         },
         reduce(np.union1d, (model.trained_rows for model in models)),
         _common_target([model.target for model in models]),
+        stated_scale=first.stated_scale if all(model.stated_scale for model in models) else None,
         parts=models,
     )
 

@@ -61,6 +61,11 @@ class ErrorModel:
         log_std += self.weights[2:] @ description
         return math.exp(min(max(log_std, self.limits[0]), self.limits[1]))
 
+    @property
+    def widest(self) -> float:
+        """The largest `std` among the validation rows."""
+        return math.exp(self.limits[1]) / LARGEST
+
     def times(self, factor: float) -> "ErrorModel":
         weights = np.concatenate([self.weights[:1] + math.log(factor), self.weights[1:]])
         return replace(self, weights=weights, limits=self.limits + math.log(factor))
@@ -119,10 +124,10 @@ def _fit_log_linear(inputs: np.ndarray, errors: np.ndarray) -> np.ndarray:
     for _ in range(ITERATIONS):
         surprise = np.minimum(errors * np.exp(-design @ weights), OUTLIER) - 1
         weights += 0.5 * step @ (design.T @ surprise - penalties * weights)
-    slopes = weights[1:] / spread
+    coefficients = weights[1:] / spread
     # An unusual crystal is never the safer for it, whatever a few rows suggest.
-    slopes[0] = max(slopes[0], 0)
-    return np.concatenate([[weights[0] - slopes @ centre], slopes])
+    coefficients[0] = max(coefficients[0], 0)
+    return np.concatenate([[weights[0] - coefficients @ centre], coefficients])
 
 
 def _spread(columns: np.ndarray) -> np.ndarray:

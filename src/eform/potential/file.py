@@ -1,77 +1,67 @@
-"""The model file: safetensors, with a JSON header. Loading it runs no code."""
+"""The model file: safetensors, with a JSON header and a checksum. Loading it runs no code.
 
+The header begins with `crc32:` and eight hex digits. They are the CRC-32 of the whole file, with
+zeros in their own place.
+"""
+
+import hashlib
 import json
 import logging
-from dataclasses import asdict, dataclass, field, replace
+import zlib
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import save
 
-from eform.errors import InputError, one_line
-from eform.network.eform import Network, NetworkSettings
+from eform.errors import InputError, one_line, require
+from eform.migrations import model_file, newest, upgrade
+from eform.potential import named
+from eform.potential.model import Model, Weights
 from eform.potential.named import NAMED, find_named, is_name
-from eform.potential.target import FORMATION_ENERGY, Target
-from eform.storage import atomic_path, check_format
+from eform.potential.target import Target
+from eform.storage import atomic_path
 from eform.structure.neighbors import GraphSettings
 
 log = logging.getLogger(__name__)
-FORMAT = 2
+FORMAT = newest(model_file.STEPS)
 FILE_NAME = "model.safetensors"
-SHIPPED, EARLIER_SHIPPED = NAMED["matbench"].path, NAMED["matbench"].earlier
-# The data sets whose scale a file of format 1 implies.
-MP2019_DATA = ("Matbench mp_e_form", "rebuilt Matbench")
+MARK, BLANK = b"crc32:", b"00000000"
+EARLIER_SHIPPED = NAMED["matbench"].earlier  # BRIDGE
 ModelPath = str | PathLike[str] | None
 
 
-@dataclass
-class Model:
-    """A network with what it needs and what it has seen.
-
-    `trained_rows` holds a hash of every row that shaped the weights, through all fine-tuning.
-    `calibration` holds what its uncertainty needs, if it has one. With `siblings`, which are
-    further networks of the same settings, it predicts the mean of their pooled values.
-    """
-
-    network: Network
-    graph: GraphSettings
-    elements: list[int]
-    provenance: dict[str, Any] = field(default_factory=dict)
-    trained_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
-    target: Target = FORMATION_ENERGY
-    calibration: dict[str, np.ndarray] = field(default_factory=dict)
-    siblings: list[Network] = field(default_factory=list)
-
-    @property
-    def networks(self) -> list[Network]:
-        return [self.network, *self.siblings]
-
-
 def save_model(model: Model, path: Path) -> None:
+    members = [Weights.of(network) for network in model.networks]
     header = {
+        "checksum": (MARK + BLANK).decode(),
         "format": FORMAT,
+        "kind": members[0].kind,
         "graph": asdict(model.graph),
-        "network": asdict(model.network.settings),
-        "members": len(model.networks),
+        "network": members[0].settings,
+        "members": len(members),
         "target": asdict(model.target),
+        "default_scale": model.stated_scale,
         "elements": model.elements,
         "provenance": model.provenance,
     }
-    tensors = {
-        _member_prefix(member) + name: value.detach().cpu().clone().contiguous()
-        for member, network in enumerate(model.networks)
-        for name, value in network.state_dict().items()
-    }
     arrays = {f"calibration/{name}": array for name, array in model.calibration.items()}
-    for name, array in (arrays | {"trained_rows": model.trained_rows}).items():
-        tensors[name] = torch.from_numpy(np.array(array, order="C"))
+    arrays["trained_rows"] = model.trained_rows
+    for index, member in enumerate(members):
+        arrays |= {_member_prefix(index) + name: array for name, array in member.arrays.items()}
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     with atomic_path(path) as scratch:
-        scratch.write_bytes(save(tensors, {"eform": json.dumps(header)}))
+        scratch.write_bytes(_sealed(save(arrays, {"eform": json.dumps(header)})))
+
+
+def _sealed(content: bytes) -> bytes:
+    """The same bytes, with the checksum that they ought to have."""
+    head, _, rest = content.partition(MARK)
+    tail = rest[len(BLANK) :]
+    return head + MARK + b"%08x" % zlib.crc32(tail, zlib.crc32(head + MARK + BLANK)) + tail
 
 
 def find_model(path: ModelPath, stored_hash: str | None = None) -> Path:
@@ -102,39 +92,46 @@ def _model_files(folder: Path) -> list[Path]:
     return [*folder.glob(FILE_NAME)] or sorted(folder.glob(f"fold_*/{FILE_NAME}"))
 
 
-def find_shipped(stored_hash: str | None) -> Path:
-    """The `matbench` model, or the earlier one that stored work with this hash began with."""
-    return find_named("matbench", stored_hash)
-
-
 def load_model(path: ModelPath = None) -> Model:
+    """With PyTorch networks, for training."""
+    model = read_model(path)
+    first, *siblings = (weights.to_torch() for weights in model.networks)
+    return replace(model, network=first, siblings=siblings)
+
+
+def read_model(path: ModelPath = None) -> Model[Weights]:
+    """With its networks as NumPy arrays, which needs no PyTorch."""
     path = find_model(path)
     try:
-        return _assemble(*_read(path))
+        with safe_open(path, "numpy") as file:
+            stored = json.loads(file.metadata()["eform"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return _assemble(_verified(stored, path), arrays)
     except InputError:
         raise
-    except (SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a whole eform model file: {one_line(error)}") from error
 
 
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    with safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["eform"])
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-    check_format(header, FORMAT, path)
-    return _from_format_1(header) if header["format"] == 1 else header, tensors
+def _verified(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The header in today's format, if the file is as it was written."""
+    header, content = upgrade(stored, model_file.STEPS, path), path.read_bytes()
+    if "checksum" in stored or stored["format"] >= model_file.FIRST_WITH_CHECKSUM:
+        whole = _sealed(content) == content
+    else:
+        digest = hashlib.sha256(content).hexdigest()
+        whole = digest in named.WITHOUT_CHECKSUM or not path.is_relative_to(named.FOLDER)
+    remedy = "install eform again" if path.is_relative_to(named.FOLDER) else "restore it"
+    require(whole, f"{path} is damaged, as its content does not match its checksum: {remedy}")
+    return header
 
 
-def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
-    trained_rows = tensors.pop("trained_rows").numpy()
-    calibration = {name: value.numpy() for name, value in _below("calibration/", tensors).items()}
-    networks = []
-    for member in range(header["members"]):
-        # The throw-away initial weights must not move the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            networks.append(Network(NetworkSettings(**header["network"])))
-        networks[-1].load_state_dict(_below(_member_prefix(member), tensors))
-    first, *siblings = networks
+def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model[Weights]:
+    trained_rows = arrays.pop("trained_rows")
+    first, *siblings = (
+        Weights(header["kind"], header["network"], _below(_member_prefix(member), arrays))
+        for member in range(header["members"])
+    )
     return Model(
         first,
         GraphSettings(**header["graph"]),
@@ -142,23 +139,16 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Model:
         header["provenance"],
         trained_rows,
         Target(**header["target"]),
-        calibration,
+        _below("calibration/", arrays),
         siblings,
+        header["default_scale"],
     )
-
-
-def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """One network, of a formation energy on the scale of its training data."""
-    data = header["provenance"].get("data")
-    own = data and data["name"] not in MP2019_DATA
-    target = replace(FORMATION_ENERGY, scale="own") if own else FORMATION_ENERGY
-    return header | {"members": 1, "target": asdict(target)}
 
 
 def _member_prefix(member: int) -> str:
     return f"member_{member}/" if member else ""
 
 
-def _below(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    names = {name.removeprefix(prefix): name for name in tensors if name.startswith(prefix)}
-    return {short: tensors[name] for short, name in names.items() if prefix or "/" not in short}
+def _below(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    names = {name.removeprefix(prefix): name for name in arrays if name.startswith(prefix)}
+    return {short: arrays[name] for short, name in names.items() if prefix or "/" not in short}

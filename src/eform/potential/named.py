@@ -37,6 +37,14 @@ NAMED = {
 }
 ALIASES = {"shipped": "matbench"}
 DEFAULT = "universal"
+# These came with the package before model files had a checksum, and so are known by their SHA-256.
+FIRST_UNIVERSAL = "8d081c9254662a21c59dda05aee3e36a831b651d05cfc553c44c12aa1ae7cd0a"
+WITHOUT_CHECKSUM = {
+    FIRST_UNIVERSAL,
+    "9ff888dce37ce713a92cd1a78c1eb808519fdac9223261c24163b9d13e732538",
+    "f9e88986c530708a07b6709827f7130202fdfc4521e0027e7dcd8789607d7752",
+    "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d",
+}
 
 
 def is_name(model: object) -> bool:

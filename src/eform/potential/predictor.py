@@ -4,64 +4,90 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from ase import Atoms
-from ase.data import chemical_symbols
+from ase.data import atomic_numbers, chemical_symbols
 
-from eform.errors import InputError, one_line
+from eform.errors import InputError, one_line, require
 from eform.jobs.pool import chunks
-from eform.potential import domain
-from eform.potential.ensemble import load_ensemble, mean_network, parts_of
-from eform.potential.file import Model, ModelPath, load_model
-from eform.potential.graph_steps import GraphSteps
-from eform.potential.members import Prediction, evaluate_together, members_of
-from eform.potential.seen import is_among, structure_key
-from eform.potential.uncertainty import RELAXING_STD
+from eform.potential import domain, scales
+from eform.potential.dispersion import add_dispersion, check_dispersion, dispersion_offsets
+from eform.potential.engines import Engine, choose_engine
+from eform.potential.ensemble import parts_of, read_ensemble
+from eform.potential.error_model import ErrorModel
+from eform.potential.file import ModelPath, read_model
+from eform.potential.model import Model, Weights
+from eform.potential.seen import was_seen
+from eform.potential.target import Target
+from eform.potential.uncertainty import OLDER_MODEL, OUT_OF_DOMAIN_STD, RELAXING_STD, TOO_FEW_ROWS
 from eform.structure.checks import check_cell, check_elements, check_geometry
-from eform.structure.record import Crystal, as_crystal
-from eform.structure.symmetry import MAX_SYMMETRY_ATOMS
+from eform.structure.open_axes import check_open_axes
+from eform.structure.record import Crystal, Prediction, as_crystal
 
-DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # Small batches stay in a processor's cache.
-BATCH_ATOMS = {"cpu": 384, "cuda": 16_384}
-OLDER_MODEL = (
-    "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
-    "are empty: add one with `eform calibrate`"
-)
-TOO_FEW_ROWS = "the model had too few validation rows for error bars: std, low and high are empty"
+CPU_BATCH_ATOMS, GPU_BATCH_ATOMS = 384, 16_384
+Outcome = Prediction | InputError
 
 
-class Predictor(GraphSteps):
-    """A model, ready on one device. `engine` is auto, native or torch."""
+class Member(NamedTuple):
+    """One of a model's networks, in its engine."""
+
+    engine: Engine
+    target: Target
+    errors: ErrorModel | None
+
+    def evaluate(
+        self, crystals: Sequence[Crystal], forces: bool = False, std: bool = False
+    ) -> list[Outcome]:
+        outcomes = self.engine.evaluate(crystals, forces)
+        outcomes = [
+            o if isinstance(o, InputError | Prediction) else Prediction(*o) for o in outcomes
+        ]  # BRIDGE
+        for crystal, one in zip(crystals, outcomes, strict=True):
+            if isinstance(one, Prediction):
+                one.value = self.target.pool(one.energies)
+                if std and self.errors:
+                    one.std = self.errors.std(crystal.numbers, one.energies, one.features)
+        return outcomes
+
+
+class Predictor:
+    """A model, ready on one device. `engine` is auto, native or torch; `dispersion` may be d3."""
 
     def __init__(
-        self, model: Model, device: str = "cpu", dtype: str = "float32", engine: str = "auto"
+        self,
+        model: Model,
+        device: str = "cpu",
+        dtype: str = "float32",
+        engine: str = "auto",
+        dispersion: str | None = None,
     ) -> None:
-        if dtype not in DTYPES:
-            raise InputError(f"dtype must be float32 or float64, not {dtype!r}")
-        try:
-            self.device = torch.empty(0, device=device, dtype=DTYPES[dtype]).device
-        except (RuntimeError, AssertionError, TypeError) as error:
-            raise InputError(f"device {device!r} cannot be used: {one_line(error)}") from error
-        self.model, self.target, self.dtype = model, model.target, DTYPES[dtype]
-        with torch.inference_mode(False):
-            self.network = mean_network(model.networks).to(self.device, self.dtype)
-            self.network.requires_grad_(False)
-        self.batch_atoms = BATCH_ATOMS.get(self.device.type, BATCH_ATOMS["cpu"])
-        self.members = members_of(model, engine)
+        self.model, self.target, self.device, self.dtype = model, model.target, str(device), dtype
+        self.dispersion = check_dispersion(dispersion, model.target)
+        self.batch_atoms = GPU_BATCH_ATOMS if self.device.startswith("cuda") else CPU_BATCH_ATOMS
+        self.members = [
+            Member(
+                choose_engine(network, part.graph, engine, self.device, dtype),
+                part.target,
+                ErrorModel.stored(part.calibration, index),
+            )
+            for part in parts_of(model)
+            for index, network in enumerate(part.networks)
+        ]
         self._engine_asked, self._known = engine, frozenset(model.elements)
         self._calibrations = [part.calibration for part in parts_of(model)]
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A native engine lives in one process, so a copy makes its own."""
-        return {name: value for name, value in vars(self).items() if name != "members"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.members = members_of(self.model, self._engine_asked)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An engine lives in one process, so a copy makes its own."""
+        return type(self), (
+            self.model,
+            self.device,
+            self.dtype,
+            self._engine_asked,
+            self.dispersion,
+        )
 
     @property
     def elements(self) -> list[str]:
@@ -78,41 +104,105 @@ class Predictor(GraphSteps):
             return None
         return TOO_FEW_ROWS if all(self._calibrations) else OLDER_MODEL
 
-    def predict(self, structures: Iterable[Any]) -> np.ndarray:
-        """The value of each pymatgen or ASE structure: for an energy, in eV/atom."""
-        return np.array([prediction.value for prediction in self._all(structures)])
+    def predict(self, structures: Iterable[Any], scale: str | None = None) -> np.ndarray:
+        """The value of each pymatgen or ASE structure: for an energy, in eV/atom on `scale`."""
+        scale = self.scale_for(scale)
+        return np.array([self.on_scale(p.value, one, scale) for one, p in self._all(structures)])
 
     def embed(self, structures: Iterable[Any]) -> np.ndarray:
         """Each structure's mean over atoms of the last hidden layer, [structures, width]."""
-        width = sum(network.settings.width for network in self.model.networks)
-        return np.reshape([one.features for one in self._all(structures)], (-1, width))
+        features = [prediction.features for _, prediction in self._all(structures)]
+        width = sum(Weights.of(network).settings["width"] for network in self.model.networks)
+        return np.reshape(features, (-1, width))
 
-    def outcomes(self, crystals: Iterable[Crystal]) -> Iterator[float | InputError]:
-        """Like `predict`, but a refused crystal gives its error, and the others go on."""
-        return (one if isinstance(one, InputError) else one.value for one in self.results(crystals))
+    def assess(
+        self, crystals: Sequence[Crystal], scale: str | None = "own", look_up: bool = True
+    ) -> list[Outcome]:
+        """What a table says of each crystal: its value on `scale`, its error bar and its notes.
 
-    def results(
-        self, crystals: Iterable[Crystal], forces: bool = False
-    ) -> Iterator[Prediction | InputError]:
-        """Each crystal's whole prediction or its refusal, in order. Memory stays flat."""
+        `look_up` fills in `seen`, which costs a symmetry search.
+        """
+        scale = self.scale_for(scale)
+        try:
+            outcomes = list(self.results(crystals))
+        except (ArithmeticError, MemoryError) as error:  # it must cost its own row alone
+            if len(crystals) == 1:
+                return [InputError(f"it cannot be evaluated: {one_line(error)}")]
+            return [self.assess([crystal], scale, look_up)[0] for crystal in crystals]
+        for index, (crystal, found) in enumerate(zip(crystals, outcomes, strict=True)):
+            if isinstance(found, InputError):
+                continue
+            try:
+                check_open_axes(crystal)
+                require(math.isfinite(found.value), "the prediction is not finite")
+                outcomes[index] = Prediction(
+                    value=self.on_scale(found.value, crystal, scale),
+                    std=found.std,
+                    seen=self.seen(crystal) if look_up else None,
+                    notes=self.notes(crystal),
+                )
+            except InputError as error:
+                outcomes[index] = error
+        return outcomes
+
+    def results(self, crystals: Iterable[Crystal], forces: bool = False) -> Iterator[Outcome]:
+        """Like `evaluate`, for any number of crystals. Memory stays flat."""
         for chunk in chunks(crystals, self.batch_atoms * 8, len):
             yield from self.evaluate(chunk, forces)
 
     def evaluate(
-        self, crystals: Sequence[Crystal], forces: bool = False
-    ) -> list[Prediction | InputError]:
-        """Like `results`, for crystals that are all at hand."""
+        self, crystals: Sequence[Crystal], forces: bool = False, std: bool = True
+    ) -> list[Outcome]:
+        """Each crystal's prediction on the labels' scale, or its refusal.
+
+        The steps of a relaxation or of dynamics save time by asking for no `std`.
+        """
         if forces:
             self.target.require_energy("a force")
         refusals = [self._refusal(crystal) for crystal in crystals]
-        if not any(refusals):
-            return evaluate_together(self.members, crystals, forces)
         known = [one for one, refusal in zip(crystals, refusals, strict=True) if not refusal]
-        outcomes = iter(evaluate_together(self.members, known, forces) if known else ())
-        return [refusal or next(outcomes) for refusal in refusals]
+        passes = [member.evaluate(known, forces, std) for member in self.members]
+        outcomes = list(map(_mean, *passes)) if len(passes) > 1 else passes[0]
+        for crystal, found in zip(known, outcomes, strict=True):
+            if isinstance(found, Prediction):
+                if std and not self.why_no_std and self._outside_domain(crystal):
+                    found.std = max(found.std, self._wide_std)
+                if self.dispersion:
+                    add_dispersion(found, crystal, self.target.scale)
+        remaining = iter(outcomes)
+        return [refusal or next(remaining) for refusal in refusals]
+
+    def scale_for(self, asked: str | None) -> str | None:
+        """The scale that was asked for: None is the model's default, and `own` its labels'."""
+        return scales.output_scale(self.target, asked or self.model.default_scale)
+
+    def on_scale(self, value: float, crystal: Crystal, scale: str | None) -> float:
+        """A value on `scale`, from the same on the labels' scale."""
+        if scale == self.target.scale:
+            return value
+        if self.dispersion:
+            value += dispersion_offsets(self.target.scale, scale)[crystal.numbers].mean()
+        if domain.has_vacuum(crystal):  # a slab or a molecule gets what the calculator gives it
+            offsets = scales.element_offsets(crystal.numbers, self.target.scale, scale)
+            return float(value + offsets[crystal.numbers].mean())
+        return float(scales.convert(value, crystal, self.target.scale, scale))
+
+    def quantity(self, scale: str | None) -> str:
+        """The name of the values in a table."""
+        is_formation = self.target.scale == "total" and scale != "total"
+        return "e_form" if is_formation or self.model.stated_scale else self.target.name
 
     def require_energy(self, purpose: str) -> None:
         self.target.require_energy(purpose)
+
+    def require_forces(self, purpose: str) -> None:
+        """The derivatives of a model that learnt energies alone have no minimum at a crystal."""
+        self.target.require_energy(purpose)
+        require(
+            bool(self.model.provenance.get("relaxes")),
+            f"{purpose} needs a model that has learnt forces, and this one was trained on "
+            "energies alone: fine-tune it with experiment=relax, or use universal",
+        )
 
     def relaxed_std(self, std: float) -> float:
         """The `std` of a crystal that the model relaxed, and so may have left in another place."""
@@ -121,20 +211,30 @@ class Predictor(GraphSteps):
 
     def seen(self, crystal: Crystal) -> bool | None:
         """Whether a training row has this formula, space group and size; None if unknown."""
-        records = [one for one in self._calibrations if "seen" in one]
-        if not records or len(crystal) > MAX_SYMMETRY_ATOMS:
-            return None
-        if crystal.pbc.all():
-            key = structure_key(crystal)
-            if any(is_among(key, one["seen"]) for one in records):
-                return True
-        partial = len(records) < len(self._calibrations) or any("partial" in r for r in records)
-        return None if partial else False
+        return was_seen(crystal, self._calibrations)
 
-    def doubts(self, crystal: Crystal) -> list[str]:
-        """Why the model is out of its depth with a crystal that it has accepted, if it is."""
-        bulk_only = not self.model.provenance.get("forces")
-        return domain.doubts(crystal, self._calibrations[0], bulk_only)
+    def notes(self, crystal: Crystal) -> tuple[str, ...]:
+        """The reasons to doubt the prediction for a crystal that the model has accepted."""
+        notes = [self._outside_domain(crystal)]
+        if self.model.has_old_ytterbium:
+            is_ytterbium = crystal.numbers == atomic_numbers["Yb"]
+            notes.append(domain.YTTERBIUM if 0 < is_ytterbium.sum() < len(crystal) else None)
+        return tuple(filter(None, notes))
+
+    def doubts(self, crystal: Crystal) -> list[str]:  # BRIDGE
+        return list(self.notes(crystal))
+
+    def outcomes(self, crystals: Iterable[Crystal]) -> Iterator[float | InputError]:  # BRIDGE
+        return (one if isinstance(one, InputError) else one.value for one in self.results(crystals))
+
+    def _outside_domain(self, crystal: Crystal) -> str | None:
+        return domain.outside_domain(crystal, self._calibrations[0])
+
+    @property
+    def _wide_std(self) -> float:
+        if self.target.is_energy:
+            return OUT_OF_DOMAIN_STD
+        return max(member.errors.widest for member in self.members if member.errors)
 
     def _refusal(self, crystal: Crystal) -> InputError | None:
         if self._known.issuperset(crystal.numbers.tolist()):
@@ -146,17 +246,31 @@ class Predictor(GraphSteps):
             return error
         return None
 
-    def _all(self, structures: Iterable[Any]) -> Iterator[Prediction]:
+    def _all(self, structures: Iterable[Any]) -> Iterator[tuple[Crystal, Prediction]]:
         if isinstance(structures, Atoms | Crystal) or hasattr(structures, "lattice"):
             structures = [structures]
         for chunk in chunks(_crystals(structures), self.batch_atoms * 8, lambda one: len(one[1])):
-            outcomes = self.evaluate([crystal for _, crystal in chunk])
+            outcomes = self.evaluate([crystal for _, crystal in chunk], std=False)
             for (index, crystal), outcome in zip(chunk, outcomes, strict=True):
                 if isinstance(outcome, InputError):
                     raise _numbered(outcome, index) from outcome
-                for doubt in self.doubts(crystal) if crystal.pbc.all() else [domain.NOT_PERIODIC]:
-                    warnings.warn(doubt, domain.OutOfDepthWarning, stacklevel=2)
-                yield outcome
+                for note in self.notes(crystal):
+                    warnings.warn(note, domain.OutOfDomainWarning, stacklevel=2)
+                yield crystal, outcome
+
+
+def _mean(*outcomes: Outcome) -> Outcome:
+    """An ensemble's prediction. Its variance is the members' mean, plus that of their values."""
+    members = [one for one in outcomes if isinstance(one, Prediction)]
+    if len(members) < len(outcomes):
+        return next(one for one in outcomes if isinstance(one, InputError))
+    together = Prediction(features=np.concatenate([member.features for member in members]))
+    for name in ("value", "energies", "forces", "virial"):
+        if getattr(members[0], name) is not None:
+            setattr(together, name, sum(getattr(member, name) for member in members) / len(members))
+    spread = np.var([member.value for member in members], ddof=1)
+    together.std = math.sqrt(np.mean([member.std**2 for member in members]) + spread)
+    return together
 
 
 def _crystals(structures: Iterable[Any]) -> Iterator[tuple[int, Crystal]]:
@@ -164,6 +278,7 @@ def _crystals(structures: Iterable[Any]) -> Iterator[tuple[int, Crystal]]:
         try:
             crystal = as_crystal(structure)
             check_cell(crystal)
+            check_open_axes(crystal)
         except InputError as error:
             raise _numbered(error, index) from error
         yield index, crystal
@@ -178,10 +293,9 @@ def load(
     device: str = "cpu",
     dtype: str = "float32",
     engine: str = "auto",
+    dispersion: str | None = None,
 ) -> Predictor:
     """Load a model by name, file or run folder; with none, the default. A list is an ensemble."""
-    # Weights that are made in inference mode could never give forces.
-    with torch.inference_mode(False):
-        single = model is None or isinstance(model, str | PathLike)
-        loaded = load_model(model) if single else load_ensemble(list(model))  # type: ignore[arg-type]
-    return Predictor(loaded, device, dtype, engine)
+    if model is None or isinstance(model, str | PathLike):
+        return Predictor(read_model(model), device, dtype, engine, dispersion)
+    return Predictor(read_ensemble(list(model)), device, dtype, engine, dispersion)

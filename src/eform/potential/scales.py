@@ -4,26 +4,24 @@
 energy is that, plus its scheme's correction, less the energies of its elements on that scale.
 """
 
-import json
-from functools import cache
-from pathlib import Path
-
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
+from eform.potential.corrections import chemistry_of, element_corrections, hubbard_metals
+from eform.potential.reference_data import by_number
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 SCALES = ("mp2019", "mp2020", "total")
-# Each element's energy on the 2019 scale, less today's. `benchmarks/scales.py --fit` writes it.
-SHIFTS_FILE = Path(__file__).with_name("scale_shifts.json")
-# matcalc lacks it. This is the Materials Project's value with the Yb_2 pseudopotential, in eV.
-YTTERBIUM = -1.5396
 UNSTATED = (
     "the model's labels are on an unstated energy scale, which cannot be converted: train it "
     f"with data.scale= one of {', '.join(SCALES)}"
 )
+# An element is an impurity or an adsorbate below this share of the commonest one's atoms.
+DILUTE = 1 / 8
+# With fewer O and F atoms than this for each atom of the +U metals, those are still a metal.
+OXIDISED = 1 / 2
 
 
 def check_scale(scale: str | None) -> None:
@@ -31,8 +29,8 @@ def check_scale(scale: str | None) -> None:
 
 
 def output_scale(target: Target, asked: str | None) -> str | None:
-    """The scale of a model's outputs: the one asked for or else its own, which may be None."""
-    if asked is None or asked == target.scale:
+    """The scale asked for, if the labels convert to it. None or `own` means the labels' scale."""
+    if asked in (None, "own", target.scale):
         return target.scale
     check_scale(asked)
     target.require_energy("an energy scale")
@@ -43,32 +41,59 @@ def output_scale(target: Target, asked: str | None) -> str | None:
 def convert(
     value: float, crystal: Crystal | np.ndarray, source: str | None, target: str | None
 ) -> float:
-    """An energy in eV/atom on the scale `target`, from the same on `source`.
+    """A crystal's energy in eV/atom on the scale `target`, from the same on `source`.
 
-    In place of a crystal, its atomic numbers will do; that is quicker, but peroxides and sulphates
-    are then judged from the formula alone.
+    In place of a crystal, its atomic numbers will do; peroxides and sulphates are then judged from
+    the formula alone.
     """
     if source == target:
         return value
+    numbers = crystal.numbers if isinstance(crystal, Crystal) else np.asarray(crystal)
+    return value + float(_offsets(crystal, source, target)[numbers].mean())
+
+
+def element_offsets(numbers: np.ndarray, source: str | None, target: str | None) -> np.ndarray:
+    """What each atom gains from `source` to `target` in a simulation: in eV, by atomic number.
+
+    It depends on the composition alone, so it exerts no force and cannot jump as atoms move. The
+    schemes were made for bulk compounds: to them, one O atom on a nickel slab makes all of it an
+    oxide, with 2 eV more for each Ni atom. Here the host keeps the offsets that it has alone.
+    """
+    if source == target:
+        return np.zeros(MAX_ATOMIC_NUMBER + 1)
+    counts = np.bincount(numbers, minlength=MAX_ATOMIC_NUMBER + 1)
+    is_host = counts >= DILUTE * counts.max()
+    metals = [atomic_numbers[s] for s in hubbard_metals(chemical_symbols[z] for z in set(numbers))]
+    offsets = np.where(
+        is_host,
+        _offsets(numbers[is_host[numbers]], source, target),
+        _offsets(numbers, source, target),
+    )
+    if counts[[8, 9]].sum() < OXIDISED * counts[metals].sum():
+        offsets[metals] = [_offsets(np.array([metal]), source, target)[metal] for metal in metals]
+    return offsets
+
+
+def _offsets(crystal: Crystal | np.ndarray, source: str | None, target: str | None) -> np.ndarray:
+    """As the schemes have them, in eV by atomic number."""
     require("own" not in (source, target), UNSTATED)
     check_scale(source)
     check_scale(target)
     numbers = crystal.numbers if isinstance(crystal, Crystal) else np.asarray(crystal)
-    if (source == "total") != (target == "total"):
-        reference = elemental_energy(numbers)
-        value += reference if target == "total" else -reference
+    offsets = np.zeros(MAX_ATOMIC_NUMBER + 1)
+    if "total" in (source, target):
+        elemental_energy(numbers)  # refuses an element that has none
+        offsets += elemental_energies() * (1 if target == "total" else -1)
     if (numbers == numbers[0]).all():
-        return value  # no scheme corrects an element, and its ground state is at zero on each
-    # Imported here, since pymatgen takes seconds.
-    from eform.potential.corrections import chemistry_of, correction
-
+        return offsets  # no scheme corrects an element, and its ground state is at zero on each
     chemistry = chemistry_of(crystal)
     for scale, sign in ((source, -1), (target, 1)):
         if scale != "total":
-            value += sign * correction(chemistry, scale)
-        if scale == "mp2019":
-            value -= sign * float(element_shifts()[numbers].mean())
-    return value
+            for symbol, energy in element_corrections(chemistry, scale).items():
+                offsets[atomic_numbers[symbol]] += sign * energy
+        if scale == "mp2019":  # each element's energy on that scale, less today's
+            offsets -= sign * np.nan_to_num(by_number("shifts"))
+    return offsets
 
 
 def elemental_energy(numbers: np.ndarray) -> float:
@@ -80,23 +105,6 @@ def elemental_energy(numbers: np.ndarray) -> float:
     return float(energies.mean())
 
 
-@cache
 def elemental_energies() -> np.ndarray:
     """Each element's lowest DFT energy in eV/atom, by atomic number; NaN where there is none."""
-    from eform.data.corpus import matcalc_corpus
-
-    energies = np.full(MAX_ATOMIC_NUMBER + 1, np.nan)
-    energies[atomic_numbers["Yb"]] = YTTERBIUM
-    for polymorph in matcalc_corpus().polymorphs:
-        number = polymorph.crystal.numbers[0]
-        energies[number] = np.fmin(energies[number], polymorph.energy)
-    return energies
-
-
-@cache
-def element_shifts() -> np.ndarray:
-    """In eV, by atomic number."""
-    shifts = np.zeros(MAX_ATOMIC_NUMBER + 1)
-    for symbol, shift in json.loads(SHIFTS_FILE.read_bytes())["shifts"].items():
-        shifts[atomic_numbers[symbol]] = shift
-    return shifts
+    return by_number("energies")

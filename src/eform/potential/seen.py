@@ -3,11 +3,12 @@
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from eform.structure.record import Crystal
-from eform.structure.symmetry import group_and_size
+from eform.structure.symmetry import MAX_SYMMETRY_ATOMS, group_and_size
 
 
 def structure_key(crystal: Crystal) -> int:
@@ -23,6 +24,19 @@ def structure_key(crystal: Crystal) -> int:
     return int.from_bytes(digest, "little", signed=True)
 
 
-def is_among(key: int, sorted_keys: np.ndarray) -> bool:
+def was_seen(crystal: Crystal, calibrations: Sequence[Mapping[str, np.ndarray]]) -> bool | None:
+    """By any of these models. None if it is not on record, and a record is missing or partial."""
+    records = [one for one in calibrations if "seen" in one]
+    if not records or len(crystal) > MAX_SYMMETRY_ATOMS:
+        return None
+    if crystal.pbc.all():
+        key = structure_key(crystal)
+        if any(_is_among(key, one["seen"]) for one in records):
+            return True
+    partial = len(records) < len(calibrations) or any("partial" in one for one in records)
+    return None if partial else False
+
+
+def _is_among(key: int, sorted_keys: np.ndarray) -> bool:
     index = np.searchsorted(sorted_keys, key)
     return bool(index < len(sorted_keys) and sorted_keys[index] == key)

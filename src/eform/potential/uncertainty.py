@@ -8,11 +8,19 @@ import math
 from typing import Any
 
 from eform.errors import require
+from eform.structure.record import Prediction
 
 LEVEL = 0.9
 NORMAL_QUANTILE = 1.6448536269514722  # of LEVEL, on both sides
 # In eV/atom, for a model whose own was not measured.
 RELAXING_STD = 0.015
+# In eV/atom: the least for a slab, a molecule or a strange cell, whose errors no row has shown.
+OUT_OF_DOMAIN_STD = 0.15
+OLDER_MODEL = (
+    "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
+    "are empty: add one with `eform calibrate`"
+)
+TOO_FEW_ROWS = "the model had too few validation rows for error bars: std, low and high are empty"
 
 
 def _student_quantile(level: float) -> float:
@@ -31,11 +39,14 @@ def interval(value: Any, std: Any, level: float = LEVEL) -> tuple[Any, Any]:
     return value - reach, value + reach
 
 
-def probability_within(distance: float, std: float, limit: float = 0.0) -> float:
-    """The probability that a predicted hull distance is truly at most `limit`, all in eV/atom.
+def error_bar(prediction: Prediction) -> dict[str, Any]:
+    """The columns that follow a value in a table."""
+    low, high = interval(prediction.value, prediction.std)
+    return {"std": prediction.std, "low": low, "high": high, "seen": prediction.seen}
 
-    For a crystal that the model relaxed, `std` should come from `Predictor.relaxed_std`.
-    """
+
+def probability_within(distance: float, std: float, limit: float = 0.0) -> float:
+    """The chance that a predicted hull distance is truly at most `limit`, all in eV/atom."""
     margin = limit - distance
     reach = math.hypot(margin, 2 * STUDENT_SCALE * std)
     sine = margin / reach if reach else 1.0

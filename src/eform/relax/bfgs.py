@@ -7,37 +7,34 @@ import numpy as np
 from ase import Atoms
 from scipy.linalg import cho_factor, cho_solve, expm
 
-from eform.errors import require
-from eform.relax.ase_optimizers import check_size
-from eform.relax.constraints import Freedom, only_fixes_coordinates
-from eform.relax.options import Relaxed, check_runaway, moved_to
-from eform.structure.record import Crystal
+from eform.relax.constraints import starting_point
+from eform.relax.options import RelaxOptions, check_runaway, check_size, moved_to
+from eform.structure.record import Crystal, Prediction
 
 START_CURVATURE = 70.0  # eV/Å²
 MAX_STEP = 0.2  # Å
 
 
-class PlainDescent:
+class BFGS:
     """One relaxation. Its coordinates are the unstrained positions, then n times the log strain."""
 
-    def __init__(self, start: Atoms, fmax: float, steps: int, volume_only: bool) -> None:
-        check_size(start, "BFGS")
-        require(only_fixes_coordinates(start), "its constraints need `relax`, one cell at a time")
-        self.start, self.volume_only = start, volume_only
-        self.fmax, self.max_steps, self.steps = fmax, steps, 0
-        self.free = Freedom(start).free
+    def __init__(self, given: Atoms, options: RelaxOptions, volume_only: bool = False) -> None:
+        check_size(given, options)
+        self.given, self.options, self.volume_only, self.steps = given, options, volume_only, 0
+        start, constraints = starting_point(given, options)
+        self.start, self.free = start, constraints.free
         self.hessian = START_CURVATURE * np.eye(3 * len(start) + 9)
         self.previous: tuple[np.ndarray, np.ndarray] | None = None
         self._move_to(np.concatenate([start.positions, np.zeros((3, 3))]))
 
-    def advance(self, energy: float, forces: np.ndarray, virial: np.ndarray) -> Relaxed | None:
+    def advance(self, energy: float, forces: np.ndarray, virial: np.ndarray) -> Prediction | None:
         """Take one step from the present geometry's results, or return the end."""
         check_runaway(energy, np.linalg.det(self.deformation))
         gradient = self._gradient(forces, (virial + virial.T) / 2)
-        converged = bool(np.linalg.norm(gradient, axis=1).max() < self.fmax)
-        if converged or self.steps >= self.max_steps:
-            end = moved_to(self.start, self.crystal.positions, self.crystal.cell)
-            return Relaxed.between(self.start, end, energy, converged, self.steps)
+        converged = bool(np.linalg.norm(gradient, axis=1).max() < self.options.fmax)
+        if converged or self.steps >= self.options.steps:
+            end = moved_to(self.given, self.crystal.positions, self.crystal.cell)
+            return Prediction.relaxed(self.given, end, energy / len(end), converged, self.steps)
         move = self._newton_step(gradient.ravel()).reshape(-1, 3)
         move *= min(1.0, MAX_STEP / np.linalg.norm(move, axis=1).max())
         self._move_to(self.coordinates + move)
@@ -48,10 +45,9 @@ class PlainDescent:
         self.coordinates = coordinates
         self.log_strain = coordinates[-3:] / len(self.start)
         self.deformation = expm(self.log_strain)
-        positions, cell = coordinates[:-3], self.start.cell.array
-        self.crystal = Crystal(
-            self.start.numbers, positions @ self.deformation.T, cell @ self.deformation.T
-        )
+        positions = coordinates[:-3] @ self.deformation.T
+        cell = self.start.cell.array @ self.deformation.T
+        self.crystal = Crystal(self.start.numbers, positions, cell, self.start.pbc)
 
     def _gradient(self, forces: np.ndarray, virial: np.ndarray) -> np.ndarray:
         if self.volume_only:

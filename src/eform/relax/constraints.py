@@ -31,11 +31,11 @@ STRAINS = _strain_basis()  # orthonormal, symmetric 3 × 3 matrices
 
 
 def only_fixes_coordinates(atoms: Atoms) -> bool:
-    """Whether `Freedom` can express every constraint."""
+    """Whether `Constraints` can express all of ASE's constraints on these atoms."""
     return all(type(constraint).__name__ in FIXING for constraint in atoms.constraints)
 
 
-class Freedom:
+class Constraints:
     """`free` [n, 3, 3] projects on each atom's allowed directions, and is None if all are."""
 
     def __init__(self, atoms: Atoms, fix_cell: bool = False, fix_symmetry: bool = False) -> None:
@@ -106,31 +106,31 @@ class _Symmetry:
         return free @ _null_space(forbidden.mean(axis=0), 1e-4) @ free
 
 
-def starting_point(atoms: Atoms, options: RelaxOptions) -> tuple[Atoms, Freedom]:
+def starting_point(atoms: Atoms, options: RelaxOptions) -> tuple[Atoms, Constraints]:
     """Where a relaxation begins, after any rattle, and how it may move from there."""
     if atoms.cell.rank < 3:
         raise InputError("the structure has no cell, or only part of one")
     noise = np.random.default_rng([options.seed, int(content_key(atoms), 16)])
-    freedom = Freedom(atoms, options.fix_cell, options.fix_symmetry)
+    allowed = Constraints(atoms, options.fix_cell, options.fix_symmetry)
     if options.fix_symmetry and not options.fix_cell and not atoms.constraints:
         from ase.spacegroup.symmetrize import refine_symmetry
 
         refine_symmetry(atoms := atoms.copy(), SYMMETRY_TOLERANCE)
-        freedom = Freedom(atoms, fix_symmetry=True)
+        allowed = Constraints(atoms, fix_symmetry=True)
     if not options.rattle:
-        return atoms, freedom
+        return atoms, allowed
     # The strain matters: without it a one-atom cell would stay on its saddle.
     move = noise.normal(scale=options.rattle, size=3 * len(atoms) + 6)
     move[-6:] /= RATTLE_LENGTH
-    move = freedom.project(move)
+    move = allowed.project(move)
     if atoms.constraints or options.fix_symmetry:
-        move[-6:] = 0  # it would turn the directions that `freedom` holds
+        move[-6:] = 0  # it would turn the directions that `allowed` holds
     deformation = np.eye(3) + (move[-6:] @ STRAINS).reshape(3, 3)
     positions = (atoms.positions + move[:-6].reshape(-1, 3)) @ deformation
     if not only_fixes_coordinates(atoms):
         (atoms := atoms.copy()).set_positions(positions)
-        return atoms, freedom
-    return moved_to(atoms, positions, atoms.cell.array @ deformation), freedom
+        return atoms, allowed
+    return moved_to(atoms, positions, atoms.cell.array @ deformation), allowed
 
 
 def content_key(atoms: Atoms) -> str:

@@ -8,9 +8,9 @@ from ase import Atoms
 from ase.units import GPa
 
 from eform.relax.constraints import STRAINS, starting_point
-from eform.relax.options import Relaxed, RelaxOptions, check_runaway, moved_to
+from eform.relax.options import RelaxOptions, check_runaway, moved_to
 from eform.relax.preconditioner import compliance
-from eform.structure.record import Crystal
+from eform.structure.record import Crystal, Prediction
 
 MAX_SHIFT, MAX_STRAIN = 0.3, 0.08  # in one step; Å, and the norm of the strain
 MEMORY = 30
@@ -29,7 +29,7 @@ class _Point(NamedTuple):
     crystal: Crystal
 
 
-class Descent:
+class PreconLBFGS:
     """One relaxation. `crystal` is the geometry whose forces it needs next.
 
     It has converged when no force, and no row of the virial per atom, exceeds `fmax`: the test of
@@ -38,7 +38,7 @@ class Descent:
 
     def __init__(self, given: Atoms, options: RelaxOptions) -> None:
         self.given, self.options, self.steps = given, options, 0
-        self.start, self.freedom = starting_point(given, options)
+        self.start, self.constraints = starting_point(given, options)
         self._volume = self.start.get_volume()
         self._curvature = _Curvature(3 * len(given) + 6)
         self._best: _Point | None = None
@@ -46,7 +46,7 @@ class Descent:
         self._reach, self._fraction = 1.0, 1.0
         self._move_to(np.concatenate([self.start.positions.ravel(), np.zeros(6)]))
 
-    def advance(self, energy: float, forces: np.ndarray, virial: np.ndarray) -> Relaxed | None:
+    def advance(self, energy: float, forces: np.ndarray, virial: np.ndarray) -> Prediction | None:
         """Take one step from the present geometry's results, or return the end."""
         here, residual = self._measure(energy, forces, virial)
         best, converged = self._best or here, residual < self.options.fmax
@@ -54,12 +54,13 @@ class Descent:
         if (converged and fell) or self.steps >= self.options.steps:
             end = here if fell else best
             atoms = moved_to(self.given, end.crystal.positions, end.crystal.cell)
-            return Relaxed.between(self.given, atoms, end.energy, converged and fell, self.steps)
+            value = end.energy / len(atoms)
+            return Prediction.relaxed(self.given, atoms, value, converged and fell, self.steps)
 
         if fell and (
             self._built_at is None or _length(here.coordinates - self._built_at) > REBUILD_AFTER
         ):
-            self._curvature.compliance = compliance(self.crystal, self.freedom)
+            self._curvature.compliance = compliance(self.crystal, self.constraints)
             self._built_at = here.coordinates
         if best is not here:
             move = here.coordinates - best.coordinates
@@ -70,7 +71,7 @@ class Descent:
                 self._curvature.forget()
                 self._reach, fell = 0.02, True
         self._best = best = here if fell else best
-        move = -self.freedom.project(self._curvature.solve(best.gradient))
+        move = -self.constraints.project(self._curvature.solve(best.gradient))
         self._fraction = min(1.0, self._reach / max(_length(move), 1e-300))
         self._move_to(best.coordinates + self._fraction * move)
         self.steps += 1
@@ -92,11 +93,11 @@ class Descent:
         check_runaway(energy, swelling)
         work = self.options.pressure * GPa * self._volume * swelling
         virial = virial + work * IDENTITY
-        gradient = self.freedom.project(
+        gradient = self.constraints.project(
             np.concatenate([-(forces @ deformation).ravel(), STRAINS @ (undo @ virial).ravel()])
         )
         rows = gradient[:-6].reshape(-1, 3) @ undo
-        if not self.freedom.fix_cell:
+        if not self.constraints.fix_cell:
             rows = np.concatenate([rows, virial / len(forces)])
         residual = float(np.einsum("ij,ij->i", rows, rows).max()) ** 0.5
         return _Point(self._coordinates, energy + work, gradient, energy, self.crystal), residual
@@ -146,3 +147,6 @@ class _Curvature:
         move = self._scale * self.compliance(gradient - weights @ self._changes)
         mends = (self._products * weights - self._changes @ move) @ self._inverse
         return move + mends @ self._moves
+
+
+Descent = PreconLBFGS  # BRIDGE

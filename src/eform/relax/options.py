@@ -1,4 +1,4 @@
-"""What a relaxation is asked for, and how it ends."""
+"""What a relaxation is asked for, and when it is stopped."""
 
 import math
 from dataclasses import dataclass
@@ -7,11 +7,14 @@ import numpy as np
 from ase import Atoms
 
 from eform.errors import InputError, require
+from eform.structure.record import Prediction
 
 PRECONDITIONED = "PRECON"
 OPTIMIZER_NAMES = (PRECONDITIONED, "BFGS", "FIRE", "LBFGS")
 RUNAWAY_VOLUME_FACTOR = 10.0
 MAX_RATTLE = 0.5  # Å; beyond this atoms land on each other
+MAX_BFGS_ATOMS = 2000  # its Hessian is dense
+NOT_CONVERGED = "the relaxation did not converge"
 # A screen's defaults are here, where the command can show them without loading a model.
 SCREEN_RATTLE = 0.05  # Å
 WITHIN = 0.05  # eV/atom
@@ -57,30 +60,18 @@ def check_unrelaxed(rattle: float, fix_cell: bool, fix_symmetry: bool) -> None:
     require(not shaped, "--rattle, --fix-cell and --fix-symmetry need --relax")
 
 
-@dataclass(frozen=True)
-class Relaxed:
-    """The end of a relaxation.
-
-    `energy` is in eV/atom and `volume_change` is a fraction of the starting volume.
-    `displacement` is the atoms' root-mean-square move in Å, apart from the cell's strain.
-    """
-
-    atoms: Atoms
-    energy: float
-    converged: bool
-    steps: int
-    volume_change: float
-    displacement: float
-
+class Relaxed(Prediction):  # BRIDGE
     @classmethod
-    def between(
-        cls, start: Atoms, end: Atoms, energy: float, converged: bool, steps: int
-    ) -> "Relaxed":
-        moves = end.get_scaled_positions(wrap=False) - start.get_scaled_positions(wrap=False)
-        displacement = float(np.sqrt(np.square(moves @ end.cell.array).sum(axis=1).mean()))
-        volume_change = float(end.get_volume() / start.get_volume() - 1)
-        per_atom = float(energy) / len(end)
-        return cls(end, per_atom, bool(converged), int(steps), volume_change, displacement)
+    def between(cls, start: Atoms, end: Atoms, energy: float, converged: bool, steps: int):  # type: ignore
+        return cls.relaxed(start, end, energy / len(end), converged, steps)
+
+
+def check_size(atoms: Atoms, options: RelaxOptions) -> None:
+    if options.optimizer == "BFGS" and len(atoms) > MAX_BFGS_ATOMS:
+        raise InputError(
+            f"it has {len(atoms):,} atoms, and BFGS takes up to {MAX_BFGS_ATOMS:,}: "
+            "use eform relax --optimizer LBFGS, or its default"
+        )
 
 
 def moved_to(start: Atoms, positions: np.ndarray, cell: np.ndarray) -> Atoms:

@@ -1,4 +1,4 @@
-"""A guess at a crystal's Hessian, from springs between neighbours: the optimiser's preconditioner.
+"""The preconditioner: a model of a crystal's Hessian, from springs between neighbours.
 
 It knows that short bonds are stiff, that bonds bend more easily than they stretch, and how the
 atoms follow a strain. The constants were chosen on validation rows.
@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from eform.relax.constraints import STRAINS, Freedom
+from eform.relax.constraints import STRAINS, Constraints
 from eform.structure.neighbors import GraphSettings, find_pairs
 from eform.structure.record import Crystal
 
@@ -23,7 +23,7 @@ RIGID = 1e6
 MAX_COUPLED_ATOMS = 400  # above this, each atom is taken alone: the whole matrix is dense
 
 
-def compliance(crystal: Crystal, freedom: Freedom) -> Callable[[np.ndarray], np.ndarray]:
+def compliance(crystal: Crystal, constraints: Constraints) -> Callable[[np.ndarray], np.ndarray]:
     """The function that takes a gradient to the move that the springs would make under it."""
     count = len(crystal)
     first, second, vector, distance = find_pairs(crystal, NEIGHBORS)
@@ -36,14 +36,14 @@ def compliance(crystal: Crystal, freedom: Freedom) -> Callable[[np.ndarray], np.
     springs = strength[:, None, None] * (along[:, :, None] * along[:, None] + BENDING * np.eye(3))
 
     own = _sum_by(first, springs, count) + LEAST_STIFFNESS * np.eye(3)
-    if freedom.free is not None:
-        own += RIGID * (np.eye(3) - freedom.free)
+    if constraints.free is not None:
+        own += RIGID * (np.eye(3) - constraints.free)
     by_strain = (vector @ STRAINS.reshape(6, 3, 3).transpose(1, 2, 0).reshape(3, 18)).reshape(
         -1, 3, 6
     )
     pulls = springs @ by_strain
     cell = by_strain.reshape(-1, 6).T @ pulls.reshape(-1, 6) / 2
-    cell += (LEAST_STIFFNESS + RIGID * freedom.fix_cell) * count * np.eye(6)
+    cell += (LEAST_STIFFNESS + RIGID * constraints.fix_cell) * count * np.eye(6)
 
     if count > MAX_COUPLED_ATOMS:
         own, cell = np.linalg.inv(own), np.linalg.inv(cell)

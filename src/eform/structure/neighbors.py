@@ -42,20 +42,23 @@ class Pairs(NamedTuple):
         return Pairs(*(column[rows] for column in self))
 
 
-def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
-    """Every pair that can bear on its receiver's radius, and some that cannot."""
+def pairs_within(crystal: Crystal, cutoff: float) -> Pairs:
     from vesin import NeighborList  # slow to import, and the native engine has its own search
 
+    search, cell = NeighborList(cutoff=cutoff, full_list=True, n_threads=1), _search_cell(crystal)
+    return Pairs(*search.compute(crystal.positions, cell, crystal.pbc.tolist(), "ijDd"))
+
+
+def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
+    """Every pair that can bear on its receiver's radius, and some that cannot."""
     check_geometry(crystal)
-    cell = _search_cell(crystal)
     count, width = settings.neighbors + 1, settings.shell_width
     farthest = settings.max_radius + width
     volume = crystal.volume if crystal.pbc.all() else 20.0 * len(crystal)
     cutoff = 1.08 * (count * volume / (4.19 * len(crystal))) ** (1 / 3) + width
     while True:
         cutoff = min(cutoff, farthest)
-        search = NeighborList(cutoff=cutoff, full_list=True, n_threads=1)
-        pairs = Pairs(*search.compute(crystal.positions, cell, crystal.pbc.tolist(), "ijDd"))
+        pairs = pairs_within(crystal, cutoff)
         check_overlap(crystal, pairs.receiver, pairs.sender, pairs.distance)
         # R is less than the distance to neighbour K + 1, so this covers R + w.
         inside = np.bincount(

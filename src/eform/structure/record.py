@@ -1,8 +1,9 @@
-"""The crystal record: plain arrays, made from ASE or pymatgen objects."""
+"""A structure's records: the `Crystal` that goes in, and the `Prediction` that comes out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from ase import Atoms
@@ -30,7 +31,9 @@ class Crystal:
 
     @property
     def volume(self) -> float:
-        return abs(float(np.linalg.det(self.cell)))
+        """In Å³. On a 3 × 3 array, plain arithmetic is several times quicker than LAPACK."""
+        (a, b, c), (d, e, f), (g, h, i) = self.cell.tolist()
+        return float(abs(a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)))
 
     @property
     def formula(self) -> str:
@@ -40,6 +43,48 @@ class Crystal:
 
     def to_atoms(self) -> Atoms:
         return Atoms(numbers=self.numbers, positions=self.positions, cell=self.cell, pbc=self.pbc)
+
+
+@dataclass(eq=False)
+class Prediction:
+    """What a model says of one structure. An engine begins it, and each later stage adds to it."""
+
+    # From an engine, in float64: atomic energies [n] in eV, the mean over atoms of the last hidden
+    # layer [width] and, if they were asked for, forces [n, 3] in eV/Å and dE/dstrain [3, 3] in eV.
+    energies: Any = None
+    features: Any = None
+    forces: Any = None
+    virial: Any = None
+    # From the predictor, in the model's unit: eV/atom for an energy. Without error bars, `std` is
+    # NaN. `seen` tells whether a training row is this crystal, and `notes` are reasons for doubt.
+    value: float = math.nan
+    std: float = math.nan
+    seen: bool | None = None
+    notes: tuple[str, ...] = ()
+    # From a relaxation: its last geometry, the change in volume as a fraction, the atoms' RMS move
+    # in Å apart from the cell's strain, and the fall in eV/atom from the structure as given.
+    atoms: Atoms | None = None
+    converged: bool | None = None
+    steps: int = 0
+    volume_change: float = math.nan
+    displacement: float = math.nan
+    energy_drop: float = math.nan
+
+    @classmethod
+    def relaxed(cls, start: Atoms, end: Atoms, value: float, converged: bool, steps: int) -> Self:
+        moves = end.get_scaled_positions(wrap=False) - start.get_scaled_positions(wrap=False)
+        return cls(
+            value=float(value),
+            atoms=end,
+            converged=bool(converged),
+            steps=int(steps),
+            volume_change=float(end.get_volume() / start.get_volume() - 1),
+            displacement=float(np.sqrt(np.square(moves @ end.cell.array).sum(axis=1).mean())),
+        )
+
+    @property
+    def energy(self) -> float:  # BRIDGE
+        return self.value
 
 
 def as_crystal(structure: Any) -> Crystal:
@@ -89,7 +134,10 @@ def _from_atoms(atoms: Atoms) -> Crystal:
 def _site_number(index: int, occupancy: Mapping[str, float]) -> int:
     if len(occupancy) != 1 or abs(sum(occupancy.values()) - 1) > OCCUPANCY_TOLERANCE:
         shares = ", ".join(f"{symbol} {share:g}" for symbol, share in occupancy.items())
-        raise InputError(f"site {index + 1} is disordered ({shares}): give an ordered structure")
+        raise InputError(
+            f"site {index + 1} is disordered ({shares}): give an ordered structure, or find its "
+            "orderings with `eform search`"
+        )
     (symbol,) = occupancy
     number = 1 if symbol in ("D", "T") else atomic_numbers.get(symbol, 0)
     if not number:
