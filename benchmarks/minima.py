@@ -8,7 +8,8 @@ from calculators import calculator
 from kept import RESULTS, Kept
 
 from eform.labelling.recipe import geometry_hash
-from eform.relax.ase_optimizers import RelaxSettings, RunawayError, relax
+from eform.relax.ase_optimizers import relax
+from eform.relax.options import RunawayError
 from eform.structure.record import as_crystal
 
 TOLERANCE = 0.02  # eV/atom

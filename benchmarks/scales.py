@@ -17,6 +17,7 @@ import eform
 from eform.data.table import CrystalTable
 from eform.potential import scales
 from eform.potential.corrections import chemistry_of, correction
+from eform.potential.reference_data import FILES
 from eform.storage import write_json
 from eform.structure.record import as_crystal
 
@@ -63,8 +64,9 @@ def wbm_scores(path: Path, model: str | None) -> dict:
     predictor, errors = eform.load(model), []
     frames = read(path, ":")
     crystals = [as_crystal(atoms) for atoms in frames]
-    for atoms, crystal, value in zip(frames, crystals, predictor.outcomes(crystals), strict=True):
-        if isinstance(value, float):
+    for atoms, crystal, found in zip(frames, crystals, predictor.results(crystals), strict=True):
+        if not isinstance(found, eform.InputError):
+            value = found.value
             total, today = atoms.info["dft_energy"] / len(atoms), atoms.info["e_form_mp2020"]
             errors.append(
                 [
@@ -95,8 +97,8 @@ def main() -> None:
         rows = split.train[np.isfinite(today[split.train])]
         about = f"eV, fitted on {len(rows)} training rows of {data.name}, fold 0"
         shifts = fit_shifts(data.table, rows, today)
-        write_json(scales.SHIFTS_FILE, {"about": about, "shifts": shifts})
-        print(f"Wrote {scales.SHIFTS_FILE}")
+        write_json(FILES[1], {"about": about, "shifts": shifts})
+        print(f"Wrote {FILES[1]}")
         return
     rows = split.test[np.isfinite(today[split.test])]
     results = {"data": data.name, "fold 0, test rows": held_out_scores(data.table, rows, today)}

@@ -73,7 +73,7 @@ def test_an_unknown_kind_or_weights_that_do_not_fit_are_named(random_model_path,
     model = read_model(random_model_path)
     for change, cause in (
         ({"kind": "os.system"}, r"network is 'os\.system', and this eform has eform"),
-        ({"settings": model.network.settings | {"width": 32}}, "do not fit"),
+        ({"settings": model.network.settings | {"blocks": 3}}, "do not fit"),
     ):
         save_model(replace(model, network=model.network._replace(**change)), tmp_path / "model")
         with pytest.raises(eform.InputError, match=cause):
@@ -85,6 +85,22 @@ def test_a_loaded_model_has_the_hash_that_stored_screens_hold():
     arrays = [one.numpy() for one in model.network.state_dict().values()]
     content = b"".join(array.tobytes() for array in [*arrays, *model.calibration.values()])
     assert ModelSource(eform.load("matbench")).hash() == hashlib.sha256(content).hexdigest()
+
+
+def test_reference_energies_keep_their_digits(tmp_path):
+    references, atoms = -(np.arange(119) ** 2.4) * 14.001, salt()
+    save_model(replace(random_model(), reference_energies=references), tmp_path / "model")
+    (plain,) = eform.Predictor(random_model()).predict(atoms)
+    expected = plain + references[atoms.numbers].mean()
+    assert eform.load(tmp_path / "model").predict(atoms) == pytest.approx([expected], abs=1e-9)
+    energy = eform.Calculator(tmp_path / "model").get_potential_energy(atoms)
+    assert energy == pytest.approx(8 * expected, abs=1e-8)
+
+
+def test_the_function_relax_outlives_the_import_of_its_folder():
+    from eform.relax import batches
+
+    assert batches.relax_all and eform.relax.__module__ == "eform.api"
 
 
 def test_a_pickle_is_refused_and_not_run(tmp_path):

@@ -7,7 +7,14 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
-from eform.structure.neighbors import GraphSettings, Pairs, find_pairs, ranks, solve_radius
+from eform.structure.neighbors import (
+    GraphSettings,
+    Pairs,
+    find_pairs,
+    pairs_by_vesin,
+    ranks,
+    solve_radius,
+)
 from eform.structure.record import Crystal
 from eform.structure.symmetry import orbits
 
@@ -44,7 +51,7 @@ class Nodes(NamedTuple):
 
 def find_nodes(crystal: Crystal, settings: GraphSettings, symmetry: float = 0.0) -> Nodes:
     """One node per atom or, with a `symmetry` tolerance in Å, one per orbit."""
-    pairs = find_pairs(crystal, settings)
+    pairs = find_pairs(crystal, settings, pairs_by_vesin)
     if not symmetry:
         return Nodes(crystal.numbers, np.full(len(crystal), 1 / len(crystal)), pairs)
     first = orbits(crystal, symmetry)

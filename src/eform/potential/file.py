@@ -50,6 +50,8 @@ def save_model(model: Model, path: Path) -> None:
     }
     arrays = {f"calibration/{name}": array for name, array in model.calibration.items()}
     arrays["trained_rows"] = model.trained_rows
+    if model.reference_energies is not None:
+        arrays["reference_energies"] = model.reference_energies.astype(float)
     for index, member in enumerate(members):
         arrays |= {_member_prefix(index) + name: array for name, array in member.arrays.items()}
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
@@ -127,7 +129,7 @@ def _verified(stored: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model[Weights]:
-    trained_rows = arrays.pop("trained_rows")
+    trained_rows, references = arrays.pop("trained_rows"), arrays.pop("reference_energies", None)
     first, *siblings = (
         Weights(header["kind"], header["network"], _below(_member_prefix(member), arrays))
         for member in range(header["members"])
@@ -142,6 +144,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model[We
         _below("calibration/", arrays),
         siblings,
         header["default_scale"],
+        references,
     )
 
 

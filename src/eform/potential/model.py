@@ -40,6 +40,8 @@ class Model(Generic[Net]):
     `calibration` holds what its error bars need, if it has any. With `siblings`, which are further
     networks of the same settings, it predicts the mean of their pooled values. A model for general
     use has a `stated_scale`, on which it answers in place of its labels' scale.
+    `reference_energies`, in eV by atomic number, are added to the networks' energies in float64:
+    all-electron energies are too large for float32.
     """
 
     network: Net
@@ -51,6 +53,7 @@ class Model(Generic[Net]):
     calibration: dict[str, np.ndarray] = field(default_factory=dict)
     siblings: list[Net] = field(default_factory=list)
     stated_scale: str | None = None
+    reference_energies: np.ndarray | None = None
 
     @property
     def networks(self) -> list[Net]:

@@ -37,6 +37,7 @@ class Member(NamedTuple):
     engine: Engine
     target: Target
     errors: ErrorModel | None
+    reference_energies: np.ndarray | None = None
 
     def evaluate(
         self, crystals: Sequence[Crystal], forces: bool = False, std: bool = False
@@ -50,6 +51,9 @@ class Member(NamedTuple):
                 one.value = self.target.pool(one.energies)
                 if std and self.errors:
                     one.std = self.errors.std(crystal.numbers, one.energies, one.features)
+                if self.reference_energies is not None:
+                    one.energies = one.energies + self.reference_energies[crystal.numbers]
+                    one.value = float(one.energies.mean())
         return outcomes
 
 
@@ -72,6 +76,7 @@ class Predictor:
                 choose_engine(network, part.graph, engine, self.device, dtype),
                 part.target,
                 ErrorModel.stored(part.calibration, index),
+                part.reference_energies,
             )
             for part in parts_of(model)
             for index, network in enumerate(part.networks)

@@ -4,6 +4,8 @@ Atom i's radius R solves  Σ_j s((r_ij − R) / w) + (K + 1) (R / R_max)⁴ = K 
 smoothly from 1 to 0 on [0, 1]. At most K neighbours lie inside R, and R is smooth in the positions.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from eform.structure.checks import check_geometry, check_overlap
 from eform.structure.record import Crystal
 
 TOO_DENSE = "the atoms are too dense in one place. Are the positions in Å?"
+MAX_DIRECT_PAIRS = 400_000  # above this, a tree is quicker than comparing them all
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,46 @@ class Pairs(NamedTuple):
 
 
 def pairs_within(crystal: Crystal, cutoff: float) -> Pairs:
-    from vesin import NeighborList  # slow to import, and the native engine has its own search
+    """Every pair closer than `cutoff`, in no order.
+
+    The libraries for this import PyTorch or SciPy, which takes longer than most predictions.
+    """
+    cell = _search_cell(crystal)
+    inverse = np.linalg.inv(cell)
+    inside = crystal.positions - (np.floor(crystal.positions @ inverse) * crystal.pbc) @ cell
+    # The atoms, then those of their images that lie within the cutoff of the cell.
+    images, owner = inside, np.arange(len(crystal))
+    for axis in np.flatnonzero(crystal.pbc):
+        margin = cutoff * math.hypot(*inverse[:, axis])
+        steps = np.array(sorted(range(-math.ceil(margin), math.ceil(margin) + 1), key=abs))
+        heights = steps[:, None] + images @ inverse[:, axis]
+        step, kept = np.nonzero(np.abs(heights - 0.5) <= 0.5 + margin)
+        images, owner = images[kept] + steps[step, None] * cell[axis], owner[kept]
+    if len(inside) * len(images) <= MAX_DIRECT_PAIRS:
+        near, far = inside - inside[0], images - inside[0]
+        room = (cutoff**2 - np.square(near).sum(axis=1))[:, None] + 2 * near @ far.T
+        receiver, image = np.nonzero(room > np.square(far).sum(axis=1))
+    else:
+        from scipy.spatial import KDTree
+
+        found = KDTree(inside).sparse_distance_matrix(KDTree(images), cutoff, output_type="ndarray")
+        receiver, image = found["i"], found["j"]
+    receiver, image = receiver[distinct := receiver != image], image[distinct]
+    vector = images.take(image, axis=0) - inside.take(receiver, axis=0)
+    return Pairs(receiver, owner[image], vector, np.sqrt(np.einsum("ij,ij->i", vector, vector)))
+
+
+def pairs_by_vesin(crystal: Crystal, cutoff: float) -> Pairs:
+    """The same, three times as fast, for where PyTorch is in use anyway."""
+    from vesin import NeighborList
 
     search, cell = NeighborList(cutoff=cutoff, full_list=True, n_threads=1), _search_cell(crystal)
     return Pairs(*search.compute(crystal.positions, cell, crystal.pbc.tolist(), "ijDd"))
 
 
-def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
+def find_pairs(
+    crystal: Crystal, settings: GraphSettings, search: Callable[..., Pairs] = pairs_within
+) -> Pairs:
     """Every pair that can bear on its receiver's radius, and some that cannot."""
     check_geometry(crystal)
     count, width = settings.neighbors + 1, settings.shell_width
@@ -58,7 +94,7 @@ def find_pairs(crystal: Crystal, settings: GraphSettings) -> Pairs:
     cutoff = 1.08 * (count * volume / (4.19 * len(crystal))) ** (1 / 3) + width
     while True:
         cutoff = min(cutoff, farthest)
-        pairs = pairs_within(crystal, cutoff)
+        pairs = search(crystal, cutoff)
         check_overlap(crystal, pairs.receiver, pairs.sender, pairs.distance)
         # R is less than the distance to neighbour K + 1, so this covers R + w.
         inside = np.bincount(
