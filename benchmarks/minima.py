@@ -9,11 +9,11 @@ from kept import RESULTS, Kept
 
 from eform.labelling.recipe import geometry_hash
 from eform.relax.ase_optimizers import relax
-from eform.relax.options import RunawayError
+from eform.relax.options import RelaxOptions, RunawayError
 from eform.structure.record import as_crystal
 
 TOLERANCE = 0.02  # eV/atom
-REFERENCE = RelaxSettings("BFGS", fmax=0.02, steps=150)
+REFERENCE = RelaxOptions(fmax=0.02, steps=150, optimizer="BFGS")
 
 
 def reference_fall(exact: Atoms, start: Atoms, compute: bool = True) -> float | None:
@@ -50,7 +50,7 @@ def _relax(exact: Atoms, start: Atoms) -> dict[str, Any]:
         end = relax(start, calculator("SevenNet-0"), "full", REFERENCE)
     except RunawayError:
         return {"fall": None}
-    fall = relax(exact, calculator("SevenNet-0"), "sp", REFERENCE).energy - end.energy
+    fall = relax(exact, calculator("SevenNet-0"), "sp", REFERENCE).value - end.value
     return {"fall": round(fall, 5), "steps": end.steps, "converged": end.converged}
 
 

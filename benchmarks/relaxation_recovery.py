@@ -19,7 +19,7 @@ import eform
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
 from eform.relax.batches import relax_all
-from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed, RelaxOptions
+from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, RelaxOptions
 
 STEPS, LOST = 60, 0.25
 
@@ -68,8 +68,8 @@ def recover(
     volume, converged = np.full(len(cases), np.inf), np.zeros(len(cases), dtype=bool)
     ends = list(starts)
     for index, end in relax_all(predictor, starts, RelaxOptions(steps=STEPS, optimizer=optimizer)):
-        if isinstance(end, Relaxed):
-            after[index], converged[index] = end.energy, end.converged
+        if not isinstance(end, eform.InputError):
+            after[index], converged[index] = end.value, end.converged
             ends[index] = end.atoms
             volume[index] = abs(end.atoms.get_volume() / exact[index].get_volume() - 1)
     failed = np.isinf(volume)

@@ -4,12 +4,24 @@ import argparse
 import time
 
 import numpy as np
+from ase import Atoms
 from common import perturbed
 
 import eform
 from eform.data.corpus import matcalc_corpus
-from eform.relax.ase_optimizers import RelaxSettings, relax
-from eform.relax.batches import relax_many
+from eform.relax.ase_optimizers import relax
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
+
+BFGS = RelaxOptions(steps=60, optimizer="BFGS")
+
+
+def relaxed_alone(atoms: Atoms, calculator: eform.Calculator) -> float:
+    """In eV/atom, or NaN for a cell that runs away."""
+    try:
+        return relax(atoms, calculator, "full", BFGS).value
+    except eform.InputError:
+        return np.nan
 
 
 def main() -> None:
@@ -22,11 +34,11 @@ def main() -> None:
         if len(row.crystal) <= 8 and row.element in calculator.predictor.elements
     ]
     started = time.perf_counter()
-    together = dict(relax_many(calculator.predictor, starts, steps=60))
+    together = dict(relax_all(calculator.predictor, starts, BFGS, calculator.scale))
     middle = time.perf_counter()
-    alone = [relax(atoms, calculator, "full", RelaxSettings(steps=60)) for atoms in starts]
+    alone = [relaxed_alone(atoms, calculator) for atoms in starts]
     batched, single = middle - started, time.perf_counter() - middle
-    gaps = np.array([abs(together[index].energy - end.energy) for index, end in enumerate(alone)])
+    gaps = np.abs([getattr(together[i], "value", np.nan) - end for i, end in enumerate(alone)])
     print(f"{len(starts)} cells: {batched:.1f} s batched, {single:.1f} s one at a time")
     print(f"ratio {single / batched:.1f}; {(gaps < 1e-3).mean():.1%} agree within 1 meV/atom")
 
