@@ -1,18 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+ENGINE := build/engine/installed
+ENGINE_SOURCES := $(shell find src/engine -type f -not -path '*/lammps/*')
+ENGINE_TESTS := $(BIN)/pytest --quiet tests/native/test_engine.py
 
-.PHONY: install demo docs test test-sanitized test-arm lint
-install: $(INSTALLED)
+.PHONY: install demo docs lint test test-install test-sanitized test-emulated test-arm test-windows
+install: $(ENGINE)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]" \
+		--config-settings=wheel.cmake=false
 	@# matbench's own pins have no build for this Python.
 	$(BIN)/pip install --quiet --no-deps matbench==0.6
 	touch $@
 
-demo: $(INSTALLED)
+# The library goes beside the package's sources, and is built again when the C++ changes.
+$(ENGINE): $(INSTALLED) $(ENGINE_SOURCES)
+ifeq ($(shell command -v $(firstword $(CXX))),)
+	@echo "There is no C++ compiler ($(CXX)), so PyTorch will do the native engine's work."
+else
+	$(BIN)/cmake -S src/engine -B build/engine -DEFORM_PACKAGE=eform --log-level=WARNING
+	$(BIN)/cmake --build build/engine --parallel 3
+	$(BIN)/cmake --install build/engine --prefix src
+	touch $@
+endif
+
+demo: install
 	$(BIN)/python train.py --multirun fold=0,1,2,3,4 experiment=demo run_dir=runs/demo
 	$(BIN)/python evaluate.py task=matbench run_dir=runs/demo
 	@# The shipped model ranks the polymorphs: the demo's own was trained on them.
@@ -27,13 +42,23 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: install lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
 
-test-sanitized: $(INSTALLED)
+# The rest are outside CI. docs/reference/engine.md lists the programs that they need.
+test-install: install
+	$(BIN)/pytest --quiet tests/native/installs.py
+
+test-sanitized: install
 	EFORM_TEST_BUILDS=sanitized ASAN_OPTIONS=detect_leaks=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
-	$(BIN)/pytest --quiet --capture=no tests/native/test_engine.py
+	$(ENGINE_TESTS) tests/native/test_model_file.py --capture=no
 
-test-arm: $(INSTALLED)
-	EFORM_TEST_BUILDS=arm $(BIN)/pytest --quiet tests/native/test_engine.py
+test-emulated: install
+	EFORM_TEST_BUILDS="nehalem haswell sixteen-lanes" $(ENGINE_TESTS)
+
+test-arm: install
+	EFORM_TEST_BUILDS=arm $(ENGINE_TESTS)
+
+test-windows: install
+	EFORM_TEST_BUILDS=windows $(ENGINE_TESTS)

@@ -1,29 +1,28 @@
 """The native engine against the PyTorch network in float64."""
 
 import copy
-import os
 import pickle
-import platform
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pytest
 import torch
-from arm_engine import emulated_engine
 from ase import Atoms, units
 from ase.build import bulk, fcc111, molecule
 from ase.md.verlet import VelocityVerlet
+from engine_builds import LoadedEngine, builds_to_test, engine_build
 from hypothesis import given
 from hypothesis import strategies as st
 from support import FIXTURES, SMALL, random_crystal, random_network, salt
 
 import eform
 from eform.data.packing import pad
+from eform.native import library
 from eform.native.inference import NativeEngine
 from eform.network.eform import NetworkSettings, network_inputs
-from eform.network.forces import respond
+from eform.network.forces import energy_forces_virial
 from eform.network.graph import CrystalGraph, build_graph
 from eform.network.native_graph import atom_graph_arrays
 from eform.network.native_pass import NativePasses
@@ -43,37 +42,23 @@ NETWORKS = {
     "local": NetworkSettings(3, 48, 32, 8, 4, cell_mean=False),
     "wide angles": NetworkSettings(1, 24, 80, 12, 8),
 }
-BUILDS = {
-    "best": None,
-    "avx2": "-march=haswell",
-    "sixteen-lanes": "-DLANES=16 -O0",  # AVX-512's layout, on a processor without it
-    "sanitized": "-march=native -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all",
-    "arm": None,
-}
 
 
-def usual_builds():
-    x86 = platform.machine() == "x86_64"
-    return ["best", "avx2" if x86 and torch.cpu._is_avx512_supported() else "sixteen-lanes"]
-
-
-@pytest.fixture(
-    scope="module",
-    autouse=True,
-    params=os.environ.get("EFORM_TEST_BUILDS", "").split() or usual_builds(),
-)
+@pytest.fixture(scope="module", autouse=True, params=builds_to_test())
 def build(request, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        if BUILDS[request.param]:
-            patch.setenv("EFORM_ENGINE_FLAGS", BUILDS[request.param])
-        if request.param == "arm":
-            stack.enter_context(emulated_engine(tmp_path_factory.mktemp("arm"), patch))
+    folder = tmp_path_factory.mktemp("build")
+    with pytest.MonkeyPatch.context() as patch, engine_build(request.param, folder, patch):
         yield request.param
 
 
 def native_engine(network, graph):
     weights = {name: one.numpy() for name, one in network.state_dict().items()}
     return NativeEngine(weights, vars(network.settings), graph)
+
+
+def are_identical(one, other):
+    names = ("energies", "features", "forces", "virial")
+    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in names)
 
 
 def rattled(atoms, size=0.05):
@@ -136,16 +121,14 @@ def test_random_cells_agree_with_any_open_axes(seed, neighbors, pbc):
     assert_agreement(random_network(SMALL), GraphSettings(neighbors), crystals)
 
 
-@pytest.mark.parametrize("atoms", [8 * 3**3, 8 * 4**3], ids=["partly kept", "computed again"])
-def test_a_cell_too_large_for_its_tape_repeats_the_small_one(atoms):
-    # Wide edges, so that a few hundred atoms pass the limit.
-    network = random_network(NetworkSettings(2, 16, 16, 1400, 1))
-    engine, small = native_engine(network, GRAPH), rattled(salt())
+def test_a_cell_whose_tape_is_packed_repeats_the_small_one():
+    engine, small = native_engine(random_network(NETWORKS["local"]), GRAPH), rattled(salt())
     torch.set_num_threads(2)
-    large = small.repeat(round(np.cbrt(atoms / 8)))
+    large = small.repeat((8, 8, 8))
     one, many = engine.evaluate([as_crystal(small), as_crystal(large)], True)
-    assert many.forces == pytest.approx(np.tile(one.forces, (atoms // 8, 1)), abs=1e-4)
-    assert many.virial / atoms == pytest.approx(one.virial / 8, abs=1e-4)
+    assert many.forces == pytest.approx(np.tile(one.forces, (512, 1)), abs=2e-5)
+    assert many.virial / 512 == pytest.approx(one.virial, abs=1e-4)
+    assert np.abs(one.forces).max() > 0.01
 
 
 def test_neither_the_batch_nor_the_threads_change_a_bit():
@@ -157,7 +140,7 @@ def test_neither_the_batch_nor_the_threads_change_a_bit():
     with ThreadPoolExecutor(2) as pool:
         for together in pool.map(lambda _: engine.evaluate(crystals, True), range(2)):
             for ours, theirs in zip(together, alone, strict=True):
-                assert all(map(np.array_equal, ours, theirs))
+                assert are_identical(ours, theirs)
 
 
 def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
@@ -178,7 +161,7 @@ def test_bad_cells_get_the_errors_of_pytorch_and_spoil_no_other():
     theirs = TorchEngine(network, GRAPH).evaluate(bad, True)
     assert all(isinstance(error, eform.InputError) for error in ours)
     assert list(map(str, ours)) == list(map(str, theirs))
-    assert all(map(np.array_equal, last, engine.evaluate([good], True)[0]))
+    assert are_identical(last, engine.evaluate([good], True)[0])
     # Unchecked, all but the thin cell are refused by the search itself.
     for crystal in bad[:2] + bad[3:]:
         with pytest.raises(eform.InputError):
@@ -216,7 +199,7 @@ def test_every_weight_gradient_agrees(settings, with_forces):
 
     theirs = gradients(
         exact,
-        respond(exact, exact_graph, create_graph=True)
+        energy_forces_virial(exact, exact_graph, create_graph=True)
         if with_forces
         else [exact(*network_inputs(exact_graph), len(crystals))],
     )
@@ -228,18 +211,53 @@ def test_every_weight_gradient_agrees(settings, with_forces):
         assert all(map(torch.equal, ours, native()))
 
 
+@pytest.mark.parametrize("with_forces", [False, True], ids=["energy", "forces"])
 @pytest.mark.parametrize(
-    "settings", [NetworkSettings(2, 96, 32), NETWORKS["local"]], ids=["all", "some"]
+    "settings",
+    [NetworkSettings(2, 96, 32), NETWORKS["local"], NetworkSettings(1, 512, 256, 16, 8), SMALL],
+    ids=["whole", "local", "wide", "padded"],
 )
-def test_force_terms_in_bf16_differ_by_its_rounding_alone(settings):
+def test_bf16_differs_by_its_rounding_alone(settings, with_forces, build):
+    if build != "best" and settings.width > 100:
+        pytest.skip("too slow where the instructions are spelt out")
+    engine = library.open_library()
+    if not engine.eform_has_bf16() and build == "best" and engine.eform_instructions() == b"avx512":
+        pytest.skip("the other builds test it on this processor")
     network, graph = random_network(settings), build_graph(awkward_cells(), GRAPH)
-    results = []
-    for bf16 in (False, True):
-        response = NativePasses(network, bf16).respond(graph)
-        loss = sum(output.square().sum() for output in response)
-        results.append([*response, *torch.autograd.grad(loss, list(network.parameters()))])
-    for exact, rounded in zip(*results, strict=True):
-        assert 0 < (rounded - exact).norm() < 0.04 * exact.norm()
+
+    def with_gradients(outputs):
+        loss = sum(output.square().sum() for output in outputs)
+        return [*outputs, *torch.autograd.grad(loss, list(network.parameters()))]
+
+    exact, ours = (
+        with_gradients(passes.respond(graph) if with_forces else [passes.energies(graph)])
+        for passes in (NativePasses(network), NativePasses(network, bf16=True))
+    )
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = energy_forces_virial(network, graph, create_graph=True)[: 3 if with_forces else 1]
+    errors, of_pytorch = (
+        np.array([((a - b).norm() / b.norm()).item() for a, b in zip(one, exact, strict=True)])
+        for one in (ours, with_gradients(outputs))
+    )
+    assert errors.min() > 0 and errors.max() < min(0.05, 2 * of_pytorch.max())
+    assert errors.mean() < 1.5 * of_pytorch.mean()
+
+
+@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
+def test_the_library_reads_every_stored_model_itself(path):
+    model, crystals = load_model(path), awkward_cells()
+    if not model.target.is_energy:
+        with pytest.raises(eform.InputError, match="another property than an energy"):
+            LoadedEngine(path)
+        return
+    known = [set(one.numbers) <= set(model.elements) for one in crystals]
+    assert list(~LoadedEngine(path).evaluate(crystals)[0]) == known
+    crystals = list(compress(crystals, known))
+    members = [native_engine(one, model.graph).evaluate(crystals, True) for one in model.networks]
+    _, energies, forces = LoadedEngine(path).evaluate(crystals)
+    for name, ours in (("energies", energies), ("forces", forces)):
+        each = [np.concatenate([getattr(one, name) for one in member]) for member in members]
+        assert ours == pytest.approx(np.mean(each, axis=0), abs=1e-12)
 
 
 def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():

@@ -7,9 +7,8 @@ from importlib import import_module
 from typing import Any
 
 from eform.errors import InputError
-from eform.native.build import BuildError
 from eform.native.inference import NativeEngine
-from eform.native.library import open_library
+from eform.native.library import NoEngineError, open_library
 
 log = logging.getLogger(__name__)
 ENGINES = ("auto", "native", "torch")
@@ -30,9 +29,9 @@ def is_native(engine: str, degree: int = 1, device: str = "cpu", dtype: str = "f
         return False
     try:
         if degree > MAX_DEGREE:
-            raise BuildError(f"it takes angles up to degree {MAX_DEGREE}")
+            raise NoEngineError(f"it takes angles up to degree {MAX_DEGREE}")
         open_library()
-    except BuildError as error:
+    except NoEngineError as error:
         if engine == "native":
             raise InputError(f"the native engine cannot be used: {error}") from error
         _warn_once(f"PyTorch does the work, several times slower than the native engine: {error}")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from eform.native.choice import is_native
-from eform.native.library import Crystals, RadiusSettings, Workspace, address
+from eform.native.library import Workspace
+from eform.native.records import Crystals, Radius, address
 from eform.network.graph import find_nodes, graph_arrays, slot_arrays
 from eform.structure.neighbors import GraphSettings, explain_refusal
 from eform.structure.record import Crystal
@@ -34,7 +35,7 @@ def _native_arrays(crystals: Sequence[Crystal], settings: GraphSettings) -> dict
     workspace, count, first = Workspace(), ctypes.c_int64(), ctypes.c_void_p()
     workspace.call(
         "find_pairs",
-        *(byref(Crystals.of(crystals)), byref(RadiusSettings.of(settings))),
+        *(byref(Crystals.of(crystals)), byref(Radius.of(settings))),
         *(address(refused), address(radius), byref(count), byref(first)),
     )
     if refused.any():

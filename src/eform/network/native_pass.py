@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from eform.native.library import Shape, SlotGraph, Workspace
+from eform.native.library import Workspace
+from eform.native.records import SlotGraph, Weights
+from eform.native.threads import thread_limit
 from eform.network.eform import Network
-from eform.network.forces import Response, forces_and_virial
+from eform.network.forces import EnergyForcesVirial, forces_and_virial
 from eform.network.graph import CrystalGraph
-from eform.network.native_weights import joined_weights, shape_of
 
 
 class NativePasses:
@@ -24,34 +25,45 @@ class NativePasses:
     """
 
     def __init__(self, network: Network, bf16: bool = False) -> None:
-        self.network, self._shape = network, shape_of(network.settings, bf16)
+        self.network, self.bf16 = network, bf16
+        self._record = Weights.of(network.state_dict(), vars(network.settings))
         # A workspace holds a pass's tape until its gradient is taken, and then serves another.
         self._idle: dict[bool, list[Workspace]] = {False: [], True: []}
-        self._join: Callable[[Network], Tensor] = joined_weights
+        self._join: Callable[[Network], Tensor] = _joined_weights
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
         """Passes within it share one copy of the weights, and need one backward pass together."""
-        self._join = cache(joined_weights)
+        self._join = cache(_joined_weights)
         try:
             yield
         finally:
-            self._join = joined_weights
+            self._join = _joined_weights
 
     def energies(self, graph: CrystalGraph) -> Tensor:
         """Each node's atomic energy, [N]."""
-        return self._apply(graph, slopes=False)[0]
+        return self._apply(graph, with_forces=False)[0]
 
-    def respond(self, graph: CrystalGraph) -> Response:
-        """Like `forces.respond` with `create_graph`."""
-        energies, by_vector, by_radius = self._apply(graph, slopes=True)
-        return Response(energies, *forces_and_virial(graph, by_vector, by_radius))
+    def respond(self, graph: CrystalGraph) -> EnergyForcesVirial:
+        """Like `forces.energy_forces_virial` with `create_graph`."""
+        energies, by_vector, by_radius = self._apply(graph, with_forces=True)
+        return EnergyForcesVirial(energies, *forces_and_virial(graph, by_vector, by_radius))
 
-    def _apply(self, graph: CrystalGraph, slopes: bool) -> tuple[Tensor, ...]:
+    def _apply(self, graph: CrystalGraph, with_forces: bool) -> tuple[Tensor, ...]:
         outputs: tuple[Tensor, ...] = _Step.apply(
-            self._join(self.network), self._shape, graph, slopes, self._idle[slopes]
+            self._join(self.network),
+            self._record,
+            self.bf16,
+            graph,
+            with_forces,
+            self._idle[with_forces],
         )
         return outputs
+
+
+def _joined_weights(network: Network) -> Tensor:
+    """Autograd carries this row's gradient back to the network's own weights."""
+    return torch.cat([one.flatten() for one in network.state_dict(keep_vars=True).values()]).float()
 
 
 def _address(tensor: Tensor | None) -> c_void_p | None:
@@ -63,9 +75,10 @@ class _Step(torch.autograd.Function):
     def forward(
         ctx: Any,
         weights: Tensor,
-        shape: Shape,
+        record: Weights,
+        bf16: bool,
         graph: CrystalGraph,
-        slopes: bool,
+        with_forces: bool,
         idle: list[Workspace],
     ) -> tuple[Tensor, ...]:
         nodes, slots = graph.sender.shape
@@ -74,12 +87,13 @@ class _Step(torch.autograd.Function):
         indices = [graph[name].long().contiguous() for name in ("nodes", "numbers", "sender")]
         numbers = [graph[name].float().contiguous() for name in ("weight", "radius", "vector")]
         given = SlotGraph(len(graph.nodes), slots, *map(_address, indices + numbers))
-        sizes = [(nodes,), (nodes, slots, 3), (nodes,)] if slopes else [(nodes,)]
+        sizes = [(nodes,), (nodes, slots, 3), (nodes,)] if with_forces else [(nodes,)]
         outputs = tuple(weights.new_zeros(size) for size in sizes)
         ctx.workspace, ctx.idle, ctx.size = idle.pop() if idle else Workspace(), idle, len(weights)
+        record.values = _address(weights)
         ctx.workspace.call(
             "step_forward",
-            *(byref(shape), _address(weights), byref(given), torch.get_num_threads()),
+            *(byref(record), bf16, byref(given), thread_limit()),
             *map(_address, (*outputs, None, None)[:3]),
         )
         if not weights.requires_grad:
@@ -96,4 +110,4 @@ class _Step(torch.autograd.Function):
         ctx.workspace.call("step_backward", *map(_address, given), _address(gradients))
         ctx.idle.append(ctx.workspace)
         ctx.workspace = None
-        return gradients, None, None, None, None
+        return gradients, None, None, None, None, None

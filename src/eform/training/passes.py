@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from eform.native.choice import is_native
-from eform.network.bf16.kernel import has_bf16_kernel
-from eform.network.bf16.network import fused_energies
+from eform.native.library import open_library
 from eform.network.eform import Network, network_inputs
-from eform.network.forces import Response, respond
+from eform.network.forces import EnergyForcesVirial, energy_forces_virial
 from eform.network.graph import CrystalGraph
 from eform.network.native_pass import NativePasses
 from eform.training.compiled import CompiledResponse
@@ -23,7 +22,7 @@ class Passes:
     """`energies` (atomic, [N]) and `respond` both have gradients by the weights."""
 
     energies: Callable[[CrystalGraph], Tensor]
-    respond: Callable[[CrystalGraph], Response]
+    respond: Callable[[CrystalGraph], EnergyForcesVirial]
     one_step: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def __init__(self, network: Network, settings: RunSettings, bf16: bool, compiled: bool) -> None:
@@ -32,13 +31,13 @@ class Passes:
             trainer.engine, network.settings.degree, choose_accelerator(trainer)
         )
         if self.native:
-            bf16 = bf16 and has_bf16_kernel(network.settings, settings.graph)
+            bf16 = bf16 and bool(open_library().eform_has_bf16())
             passes = NativePasses(network, bf16)
-            self.energies = partial(fused_energies, network) if bf16 else passes.energies
+            self.energies = passes.energies
             self.respond, self.one_step = passes.respond, passes.one_step
         else:
             forward: Callable[..., Tensor] = network.forward
-            self.respond = partial(respond, network, create_graph=True)
+            self.respond = partial(energy_forces_virial, network, create_graph=True)
             if compiled:
                 torch.compiler.reset()  # earlier runs here count towards a recompile limit
                 mode = "reduce-overhead" if trainer.cuda_graphs else None
@@ -46,7 +45,7 @@ class Passes:
                 self.respond = CompiledResponse(network, bf16=bf16, mode=mode)
             self.energies = partial(_autocast_energies, forward, bf16)
         self.precision = "bf16" if bf16 else "fp32"
-        self.needs_padding = bf16 or not self.native
+        self.needs_padding = not self.native
 
 
 def _autocast_energies(forward: Callable[..., Tensor], bf16: bool, graph: CrystalGraph) -> Tensor:

@@ -3,10 +3,11 @@
 import ctypes
 from ctypes import byref, c_float, c_int32
 
-import torch
 from torch import Tensor
 
-from eform.native.library import Workspace, address
+from eform.native.library import Workspace
+from eform.native.records import address
+from eform.native.threads import thread_limit
 
 
 class Iteration(ctypes.Structure):
@@ -23,6 +24,6 @@ class NativeOrthogonaliser:
         self._workspace.call(
             "orthogonalise",
             *(address(matrices.numpy()), *matrices.shape),
-            *(byref(self._iteration), torch.get_num_threads()),
+            *(byref(self._iteration), thread_limit()),
         )
         return matrices

@@ -1,1 +1,0 @@
-"""The bf16 kernel for training on energies."""
