@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import toy_rows, write_parquet
 
-from eform.data.cache import SIZES, cached_folder
+from eform.data.cache import cached_folder
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.structure.neighbors import GraphSettings
@@ -15,9 +15,8 @@ def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
-@pytest.mark.parametrize("earlier_release", [False, True])
 @pytest.mark.parametrize("file", ["tables/*/positions.npy", "graphs/*/vector", "graphs/*/nodes"])
-def test_a_cut_cache_is_built_again(tmp_path, empty_cache, caplog, file, earlier_release):
+def test_a_cut_cache_is_built_again(tmp_path, empty_cache, caplog, file):
     settings = DataSettings("file", str(write_parquet(tmp_path / "toy.parquet", toy_rows(6))))
 
     def vectors():
@@ -25,8 +24,6 @@ def test_a_cut_cache_is_built_again(tmp_path, empty_cache, caplog, file, earlier
         return graphs.arrays(np.arange(6))["vector"].tolist()
 
     whole = vectors()
-    for record in list(empty_cache.glob(f"*/*/{SIZES}")) if earlier_release else []:
-        record.unlink()
     assert vectors() == whole
     assert "built again" not in caplog.text
     (path,) = empty_cache.glob(file)
@@ -45,3 +42,10 @@ def test_a_full_disk_is_named_and_leaves_no_folder(empty_cache):
         cached_folder("tables", "key", build)
     assert caught.value.errno == errno.ENOSPC
     assert not [path for path in (empty_cache / "tables").iterdir() if path.is_dir()]
+
+
+def test_building_graphs_reports_its_progress_to_a_log(tmp_path, empty_cache, monkeypatch, capsys):
+    monkeypatch.setattr("eform.progress.LINE_SECONDS", 0)
+    data = open_data(DataSettings("file", str(write_parquet(tmp_path / "a.parquet", toy_rows(3)))))
+    GraphCache(data.folder, GraphSettings(8), 0.01)
+    assert "Building graphs: 2 of 3" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,13 +23,17 @@ ANSWERS = {
 }
 
 
+def point_at(monkeypatch, urls):
+    task = replace(matbench.find_task(), sha256=hashlib.sha256(FILE).hexdigest(), urls=urls)
+    monkeypatch.setitem(matbench.TASKS, task.name, task)
+
+
 @pytest.fixture
 def serve(empty_cache, monkeypatch):
-    monkeypatch.setattr(matbench, "SHA256", hashlib.sha256(FILE).hexdigest())
     with local_server(lambda request: ANSWERS[request.path]) as (url, requests):
 
         def serve(*paths):
-            monkeypatch.setattr(matbench, "URLS", [url + path for path in paths])
+            point_at(monkeypatch, [url + path for path in paths])
             return requests
 
         yield serve
@@ -57,7 +62,7 @@ def test_a_bad_download_does_not_stay(serve, empty_cache, path):
 
 def test_no_network_gives_the_remedy(empty_cache, monkeypatch):
     with local_server(None) as (url, _):
-        monkeypatch.setattr(matbench, "URLS", [url])
+        point_at(monkeypatch, [url])
     with pytest.raises(InputError, match=r"could not be reached.*data=demo"):
         matbench.fetch()
 
@@ -71,8 +76,8 @@ def test_a_damaged_copy_is_replaced(serve, empty_cache):
 def test_matminers_copy_is_reused(serve, tmp_path, monkeypatch):
     requests = serve("/good")
     monkeypatch.setenv("MATMINER_DATA", str(tmp_path))
-    (tmp_path / matbench.FILE_NAME).write_bytes(FILE)
-    assert matbench.fetch() == tmp_path / matbench.FILE_NAME
+    (tmp_path / matbench.find_task().file_name).write_bytes(FILE)
+    assert matbench.fetch() == tmp_path / matbench.find_task().file_name
     assert not requests
 
 

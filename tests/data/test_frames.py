@@ -1,5 +1,6 @@
 """Forces and stress, as people store them."""
 
+import ase.db
 import ase.io
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ase.build import bulk, fcc111, molecule
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.stress import voigt_6_to_full_3x3_stress
+from ase.units import Bohr, GPa, Hartree, Rydberg
 from files.test_formats import OUTPUTS, STEPS
 from support import random_crystal, random_model, toy_rows, write_parquet
 
@@ -17,6 +19,7 @@ from eform import InputError
 from eform.data.folds import split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
+from eform.io.units import unit_size
 from eform.network.forces import respond
 from eform.network.graph import CrystalGraph, build_graph
 from eform.structure.neighbors import GraphSettings
@@ -71,6 +74,29 @@ FIXED.set_constraint(FixAtoms([0]))
             frame({"dft_e": -10.0, "w": VIRIAL.ravel()}, {"dft_f": FORCES}, stress=0 * VOIGT),
             {"label": "dft_e", "forces": "dft_f", "virial": "w"},
         ),
+        ("a.extxyz", frame(energy=-9.99, free_energy=-10.0, forces=FORCES, stress=VOIGT), {}),
+        ("a.extxyz", frame({"DFT_energy": -10.0, "dft_virial": VIRIAL}, {"dft_force": FORCES}), {}),
+        (
+            "a.extxyz",
+            frame(
+                {"energy-unit": "Hartree", "force_units": "Ry / Bohr", "stress_unit": "GPa"},
+                energy=-10 / Hartree,
+                forces=FORCES * Bohr / Rydberg,
+                stress=VOIGT / GPa,
+            ),
+            {},
+        ),
+        (
+            "a.extxyz",
+            frame({"energy_unit": "meV/atom"}, energy=-5000.0, forces=FORCES, stress=VOIGT),
+            {},
+        ),
+        (
+            "a.extxyz",
+            frame(energy=-1e4, forces=-FORCES, stress=-10 * VOIGT[[0, 1, 2, 5, 3, 4]] / GPa),
+            {"energy_unit": "meV", "forces_sign": -1, "stress_unit": "kB"}
+            | {"stress_sign": -1, "stress_order": "vasp"},
+        ),
     ],
 )
 def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
@@ -79,6 +105,71 @@ def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
     assert (row.label, data.target.scale, data.learns_slopes) == (-5.0, "total", True)
     np.testing.assert_allclose(row.forces, FORCES, atol=1e-7)
     np.testing.assert_allclose(row.stress, STRESS, atol=1e-9)
+
+
+@pytest.mark.parametrize(("key", "size"), [("stress", 1), ("virial", -bulk("Si").get_volume())])
+def test_a_stress_may_be_six_numbers(tmp_path, key, size):
+    ase.io.write(path := tmp_path / "a.extxyz", frame({"six": size * VOIGT}))
+    path.write_text(path.read_text().replace("six=", f"{key}="))
+    np.testing.assert_allclose(frames_of(path).table.stress[0], STRESS)
+
+
+def test_labels_in_a_databases_data(tmp_path):
+    ase.db.connect(tmp_path / "a.db").write(frame(), data=WHOLE)
+    row = frames_of(tmp_path / "a.db").table.row(0)
+    assert (row.label, row.forces.tolist()) == (-5, FORCES.tolist())
+    np.testing.assert_allclose(row.stress, STRESS)
+
+
+@pytest.mark.parametrize(
+    ("atoms", "remedy"),
+    [
+        (frame({}, {"mace_forces": FORCES}, energy=-1.0), "data.forces=mace_forces"),
+        (frame({}, {"gradients": FORCES}, energy=-1.0), "data.forces=gradients"),
+        (frame({}, {"dft_forces": 2 * FORCES}, **WHOLE), "under forces or dft_forces"),
+        (frame({"stress_kbar": VOIGT}, energy=-1.0), "data.stress=stress_kbar"),
+        (frame({"energy_per_atom": -1.0}, forces=FORCES), "data.label=energy_per_atom"),
+        (frame({"energy_unit": "furlong"}, **WHOLE), "no known unit.*data.energy_unit"),
+        (frame({"units": "real"}, **WHOLE), "units=real: set data.energy_unit"),
+    ],
+)
+def test_a_doubtful_label_names_its_setting(tmp_path, atoms, remedy):
+    with pytest.raises(InputError, match=remedy):
+        frames_of(tmp_path / "a.extxyz", [atoms])
+
+
+@pytest.mark.parametrize(
+    ("spelling", "kind", "size"),
+    [
+        *(
+            (text, "forces", 1)
+            for text in ("eV/Å", "eV/Ang", "eV Å^-1", "eV Å⁻¹", "eV per angstrom")
+        ),
+        *((text, "stress", 1) for text in ("eV/Å³", "eV/A^3", "eV/Angstrom**3", "eV*A**-3")),
+        ("a.u.", "forces", Hartree / Bohr),
+        ("Ry/au", "forces", Rydberg / Bohr),
+        ("kJ mol^-1", "energy", 0.0103643),
+        ("kJ/(mol*nm)", "forces", 0.00103643),
+        ("kcal/mol/Angstrom", "forces", 0.0433641),
+        ("bar", "stress", 1e-4 * GPa),
+    ],
+)
+def test_units_as_people_spell_them(spelling, kind, size):
+    assert unit_size(spelling, kind) == pytest.approx(size, rel=1e-5)
+
+
+def test_lengths_in_bohr_and_a_stress_of_zeros(tmp_path):
+    atoms = frame({"length_unit": "bohr"}, energy=-1.0, stress=0 * VOIGT)
+    table = frames_of(tmp_path / "a.extxyz", [atoms]).table
+    np.testing.assert_allclose(table.positions, atoms.positions * Bohr)
+    assert table.stress is None
+
+
+def test_all_electron_energies_keep_their_digits(tmp_path):
+    frames = [frame(energy=-1_000_000 + step * 2e-4) for step in range(3)]
+    assert np.diff(frames_of(tmp_path / "a.extxyz", frames).table.labels) == pytest.approx(
+        1e-4, 1e-3
+    )
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
@@ -131,7 +222,9 @@ def test_groups_stay_on_one_side_of_every_split(tmp_path):
 
 def test_each_trajectory_of_a_folder_is_a_group(tmp_path):
     for name in ("a", "b"):
-        ase.io.write(tmp_path / f"{name}.traj", [frame(**WHOLE)] * 2)
+        atoms = frame(WHOLE)
+        atoms.rattle(0.1, ord(name))
+        ase.io.write(tmp_path / f"{name}.traj", [atoms] * 2)
     ase.io.write(tmp_path / "POSCAR", frame())
     table = frames_of(tmp_path).table
     assert table.ids.tolist() == ["a.traj#1", "a.traj#2", "b.traj#1", "b.traj#2"]
@@ -152,11 +245,12 @@ def test_a_group_in_two_test_folds_is_refused(tmp_path):
         frames_of(tmp_path / "a.extxyz", frames)
 
 
-@pytest.mark.parametrize(("per_cell", "label"), [(None, -10.0), (False, -10.0), (True, -5.0)])
-def test_a_cells_energy_is_not_taken_per_atom_in_silence(tmp_path, caplog, per_cell, label):
-    options = {"label": "energy", "frames": False, "per_cell": per_cell}
+@pytest.mark.parametrize(
+    ("options", "label"), [({}, -5.0), ({"per_cell": False}, -10.0), ({"rules": 1}, -10.0)]
+)
+def test_ases_energy_is_a_cells(tmp_path, options, label):
+    options = {"label": "energy", "frames": False, **options}
     assert frames_of(tmp_path / "a.extxyz", [frame(energy=-10.0)], **options).table.labels == label
-    assert ("data.per_cell=true" in caplog.text) is (per_cell is None)
 
 
 def test_the_label_picks_a_parquet_column_and_names_the_target(tmp_path, caplog):
@@ -169,21 +263,24 @@ def test_the_label_picks_a_parquet_column_and_names_the_target(tmp_path, caplog)
 
 
 @pytest.mark.parametrize(
-    ("label", "options", "is_energy", "warning"),
+    ("label", "options", "is_energy"),
     [
-        ("band_gap", {}, False, "data.unit names its unit"),
-        ("energy_gap", {"unit": None}, False, ""),
-        ("gap", {"scale": "own"}, True, ""),
-        ("mine", {}, True, "set data.unit"),
-        ("mine", {"unit": None}, False, ""),
-        ("bulk_formation_energy", {}, True, ""),
+        ("band_gap", {}, False),
+        ("energy_gap", {"unit": None}, False),
+        ("gap", {"scale": "own"}, True),
+        ("mine", {"scale": "own"}, True),
+        ("mine", {"unit": None}, False),
+        ("bulk_formation_energy", {}, True),
     ],
 )
-def test_the_labels_name_tells_an_energy(tmp_path, caplog, label, options, is_energy, warning):
+def test_the_labels_name_tells_an_energy(tmp_path, label, options, is_energy):
     path = write_parquet(tmp_path / "a.parquet", [row | {label: 2.0} for row in toy_rows(3)])
-    target = open_data(DataSettings("file", str(path), label, **options)).target
-    assert (target.is_energy, target.name) == (is_energy, "e_form" if is_energy else label)
-    assert warning in caplog.text if warning else not caplog.text
+    data = open_data(DataSettings("file", str(path), label, **options))
+    assert (data.target.is_energy, data.target.name) == (
+        is_energy,
+        "e_form" if is_energy else label,
+    )
+    assert data.table.labels.tolist() == [2.0] * 3
 
 
 def test_a_tasks_local_copy_must_be_its_official_file(tmp_path):
@@ -204,20 +301,3 @@ def test_cached_graphs_for_forces_are_those_built_afresh(random_data):
     fresh = build_graph([random_data.table.crystal(row) for row in rows], settings)
     network, again = random_model().network, CrystalGraph.from_arrays(cached, torch.float32)
     torch.testing.assert_close(respond(network, again), respond(network, fresh), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("recorded", [True, False])
-@pytest.mark.parametrize("cut", ["tables/*/positions.npy", "graphs/*/vector", "graphs/*/nodes"])
-def test_a_cut_cache_is_built_again(empty_cache, random_data, tmp_path, cut, recorded):
-    def arrays():
-        data = open_data(DataSettings("file", str(tmp_path / "a.parquet")))
-        graphs = GraphCache(data.folder, GraphSettings(8), 0.01)
-        return {"positions": data.table.positions.copy(), **graphs.arrays(np.arange(8))}
-
-    whole, (file,) = arrays(), empty_cache.glob(cut)
-    content = file.read_bytes()
-    file.unlink()
-    file.write_bytes(content[: len(content) // 2])
-    if not recorded:
-        (file.parent / "sizes.json").unlink()
-    np.testing.assert_equal(arrays(), whole)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import ase.io
 import pytest
 from ase.build import bulk
@@ -58,6 +61,59 @@ def test_a_bad_id_prop_names_the_row(folder, content, cause):
         table_of(folder)
 
 
+@pytest.mark.parametrize(
+    ("column", "options", "target", "label"),
+    [
+        ("band_gap", {}, ("band_gap", "", None), 3),
+        ("Band gap (eV)", {}, ("Band gap", "eV", None), 3),
+        ("Tc", {"unit": "K"}, ("Tc", "K", None), 3),
+        ("formation_energy", {}, ("e_form", "eV/atom", "own"), 3),
+        ("e_form [meV/atom]", {}, ("e_form", "eV/atom", "own"), 0.003),
+        ("energy (eV/atom)", {}, ("e_form", "eV/atom", "own"), 3),
+        ("energy", {"per_cell": False}, ("e_form", "eV/atom", "own"), 3),
+        ("energy", {"label": "energy"}, ("energy", "eV/atom", "total"), 1.5),
+    ],
+)
+def test_the_columns_name_says_what_the_label_is(folder, column, options, target, label):
+    (folder / "id_prop.csv").write_text(f"id,{column}\nmp-2,3\n")
+    data = open_data(DataSettings("file", str(folder), **options))
+    assert (data.target.name, data.target.unit, data.target.scale) == target
+    assert data.table.labels == pytest.approx([label])
+
+
+@pytest.mark.parametrize(("column", "remedy"), [("total_energy", "per_cell"), ("Tc", "unit")])
+def test_an_ambiguous_column_stops_a_new_run(folder, column, remedy):
+    (folder / "id_prop.csv").write_text(f"id,{column}\nmp-2,3\n")
+    with pytest.raises(InputError, match=f"data.{remedy}"):
+        table_of(folder)
+    assert table_of(folder, rules=1).labels == [3]
+
+
+def test_true_and_false_are_a_class(folder):
+    (folder / "id_prop.csv").write_text("id,is_metal\n007,True\nmp-2,FALSE\n")
+    rows = [row | {"is_metal": not index} for index, row in enumerate(toy_rows(2))]
+    for row in rows:
+        row["atoms"].info["is_metal"] = row["is_metal"]
+    ase.io.write(folder / "a.extxyz", [row["atoms"] for row in rows])
+    for path in (folder, folder / "a.extxyz", write_parquet(folder / "a.parquet", rows)):
+        data = open_data(DataSettings("file", str(path), "is_metal"))
+        assert (data.is_class, data.target.is_energy) == (True, False)
+        assert data.table.labels.tolist() == [1, 0]
+    assert not open_data(DataSettings("file", str(folder / "a.parquet"))).is_class
+
+
+def test_a_data_set_is_opened_without_torch(folder):
+    (folder / "id_prop.csv").write_text("007,1\n")
+    program = (
+        "import sys; from eform.data import label_check, sources as s;"
+        "print(len(s.open_data(s.DataSettings('file', sys.argv[1])).table), 'torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, folder]).split() == [
+        b"1",
+        b"False",
+    ]
+
+
 def test_an_edited_structure_is_read_again(folder):
     (folder / "id_prop.csv").write_text("007,1\n")
     assert table_of(folder).crystal(0).formula == "Cu"
@@ -73,7 +129,7 @@ def test_extxyz_with_a_named_label(tmp_path):
     table = table_of(tmp_path / "a.extxyz", label="dH")
     assert table.labels == pytest.approx([row["e_form"] for row in rows])
     assert (table.ids[5], table.test_fold.tolist()) == ("toy-5", [0, 1, 2, 3, 4, 0])
-    with pytest.raises(InputError, match=r"row 1 has no e_form.*dH"):
+    with pytest.raises(InputError, match=r"row 1: it has no e_form.*dH"):
         table_of(tmp_path / "a.extxyz")
 
 

@@ -58,16 +58,6 @@ def test_the_label_picks_a_parquet_column(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "warns"), [("band_gap", True), ("total_energy", True), ("formation_energy", False)]
-)
-def test_another_property_is_not_taken_as_a_formation_energy_silently(
-    tmp_path, caplog, name, warns
-):
-    listed(tmp_path, f"id,{name}\n{ROWS}")
-    assert (f"{name} is taken as e_form" in caplog.text) == warns
-
-
-@pytest.mark.parametrize(
     ("given", "forces"),
     [([1, 2, 3], [[1, 2, 3]]), ([[1, 2, 3]], [[1, 2, 3]]), (None, None), ("converged", None)],
 )

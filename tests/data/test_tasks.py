@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 from importlib.metadata import distribution
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pymatgen.io.ase import AseAtomsAdaptor
+from sklearn.model_selection import StratifiedKFold
 from support import SHARED, local_server, salt
 
 from eform import InputError
 from eform.data import json_stream, matbench
+from eform.data.folds import stratified_test_folds
 from eform.data.matbench import TASKS
 from eform.data.sources import DataSettings, open_data
 
@@ -28,16 +31,25 @@ def test_the_table_agrees_with_matbench_and_matminer():
     splits = published("matbench", "matbench_v0.1_validation.json")["splits"]
     files = published("matminer", "datasets/dataset_metadata.json")
     assert {task.dataset for task in TASKS.values()} == {
-        name
-        for name, task in tasks.items()
-        if (task["input_type"], task["task_type"]) == ("structure", "regression")
+        name for name, task in tasks.items() if task["input_type"] == "structure"
     }
     for task in TASKS.values():
         theirs = tasks[task.dataset] | files[task.dataset]
-        ours = [task.column, task.unit, task.rows, task.sha256, task.urls[0]]
+        url = task.urls[0] if task.urls else f"{matbench.SITE}/{task.file_name}"
+        ours = [task.column, task.unit or None, task.rows, task.sha256, url]
         assert ours == [theirs[key] for key in ("target", "unit", "n_samples", "hash", "url")]
-        for fold in range(5):
+        assert task.is_class == (theirs["task_type"] == "classification")
+        for fold in () if task.is_class else range(5):
             assert task.test_ids(fold) == splits[task.dataset][f"fold_{fold}"]["test"]
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_classes_are_split_as_matbench_splits_them(first):
+    classes = np.r_[first, np.random.default_rng(0).random(1002) < 0.43]
+    theirs = StratifiedKFold(5, shuffle=True, random_state=18012019).split(classes, classes)
+    ours = stratified_test_folds(classes)
+    for fold, (_, test) in enumerate(theirs):
+        assert np.flatnonzero(ours == fold).tolist() == test.tolist()
 
 
 @pytest.mark.parametrize("name", TASKS)
@@ -49,9 +61,6 @@ def test_each_task_is_fetched_once_and_read_with_its_own_ids(name, empty_cache, 
     with local_server(lambda request: (200, file)) as (url, requests):
         urls = (f"{url}/{task.file_name}",)
         monkeypatch.setitem(TASKS, name, replace(task, sha256=digest, urls=urls))
-        monkeypatch.setattr(matbench, "URLS", urls)
-        if name == matbench.DEFAULT_TASK:
-            monkeypatch.setattr(matbench, "SHA256", digest)
         assert matbench.fetch(name) == matbench.fetch(name) == empty_cache / task.file_name
     assert requests == [f"/matbench_{name}.json.gz"]
     assert matbench.official_task(digest).name == name

@@ -115,7 +115,7 @@ def test_a_block_of_citations_and_a_text_field_hold_no_structure(tmp_path):
 def test_an_origin_is_never_guessed(tmp_path):
     silicon = CIF.replace("F m -3 m", "F d -3 m").split("Na1")[0] + "Si1 Si 0 0 0 1\n"
     (entry,) = read_file(saved(tmp_path, "a.cif", silicon))
-    assert "ambiguous" in entry.error
+    assert "ambiguous" in str(entry.error)
     stated = silicon.replace("loop_", "_chemical_formula_sum Si\n_cell_formula_units_Z 8\nloop_")
     assert_same_crystal(read_one(saved(tmp_path, "b.cif", stated)), bulk("Si", a=5.64))
 
@@ -147,14 +147,14 @@ def test_an_origin_is_never_guessed(tmp_path):
 def test_a_refusal_names_the_cause(tmp_path, name, text, cause):
     (entry,) = read_file(saved(tmp_path, name, text))
     assert entry.atoms is None
-    assert cause in entry.error
+    assert cause in str(entry.error)
 
 
 def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
     monkeypatch.setattr(content, "MAX_FILE_BYTES", 10_000)
     (tmp_path / "a.cif.gz").write_bytes(gzip.compress(CIF.encode() + b" " * 10_000))
     (entry,) = read_file(tmp_path / "a.cif.gz")
-    assert "more than 10,000 bytes" in entry.error
+    assert "more than 10,000 bytes" in str(entry.error)
 
 
 def test_a_folder_gives_every_structure_despite_bad_ones(tmp_path):

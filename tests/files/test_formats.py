@@ -227,17 +227,17 @@ def test_a_cut_run_gives_its_last_whole_step_and_says_so(saved, name, cut, caplo
 
 def test_training_frames_need_no_cell(saved):
     path = saved("a.xyz", "1\nenergy=-1\nH 0 0 0\n" + "1\nenergy=-1\nH 0 0 nan\n")
-    assert [entry.error for entry in read_file(path)] == ["the structure has no cell"] * 2
+    assert [str(entry.error) for entry in read_file(path)] == ["the structure has no cell"] * 2
     atom, broken = read_file(path, every_step=True)
     assert atom.atoms.get_potential_energy() == -1
-    assert "not a number" in broken.error
+    assert "not a number" in str(broken.error)
 
 
 def test_a_runs_folder_gives_its_last_structure_once(tmp_path, saved):
     def names():
         return [entry.source.removeprefix(f"{tmp_path}/") for entry in read_paths([tmp_path])]
 
-    for name, text in {**OUTPUTS, "slurm.out": "done", "old.zip": "packed"}.items():
+    for name, text in {**OUTPUTS, "slurm.out": "done"}.items():
         saved(name, text)
     assert names() == ["relax.out", "vasprun.xml"]
     saved("CONTCAR", POSCAR)
@@ -270,15 +270,37 @@ def test_a_zip_is_read_as_a_folder(tmp_path, monkeypatch):
         archive.writestr("set/POSCAR.gz", gzip.compress(POSCAR.encode()))
         archive.writestr("set/bad.cif", "")
         archive.writestr("set/relax.out", pw_output())
-        for ignored in ("__MACOSX/set/._bad.cif", "inner.zip", "notes.txt"):
-            archive.writestr(ignored, " " * 10_000)
+        for ignored in ("__MACOSX/set/._bad.cif", "notes.txt"):
+            archive.writestr(ignored, " " * 20_000)
     good, bad, run = read_file(path)
     assert (good.source, bad.source) == (f"{path}/set/POSCAR.gz", f"{path}/set/bad.cif")
-    assert bad.error == "the file is empty"
+    assert str(bad.error) == "the file is empty"
     assert_caesium_bromide(good.atoms)
     assert_caesium_bromide(run.atoms)
     monkeypatch.setattr(content, "MAX_FILE_BYTES", 10_000)
-    assert ["more than 10,000 bytes" in entry.error for entry in read_file(path)] == [True]
+    assert ["more than 10,000 bytes" in str(entry.error) for entry in read_file(path)] == [True]
+
+
+def test_a_zip_beside_a_loose_file_is_read_and_one_inside_a_zip_refused(tmp_path, saved):
+    saved("POSCAR", POSCAR)
+    with zipfile.ZipFile(tmp_path / "more.zip", "w") as archive:
+        archive.writestr("a.vasp", POSCAR)
+        archive.writestr("inner.zip", "packed")
+    with zipfile.ZipFile(tmp_path / "plots.zip", "w") as archive:
+        archive.writestr("a.png", "picture")
+    loose, packed, inner = read_paths([tmp_path])
+    assert loose.atoms == packed.atoms
+    assert isinstance(inner.error, InputError)
+    assert "archive inside an archive" in str(inner.error)
+
+
+def test_a_linked_folder_is_read_once(tmp_path, saved):
+    saved("POSCAR", POSCAR)
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set" / "link").symlink_to(tmp_path)
+    assert [entry.source for entry in read_paths([tmp_path / "set"])] == [
+        f"{tmp_path}/set/link/POSCAR"
+    ]
 
 
 def test_a_databases_keys_come_with_its_rows(tmp_path):

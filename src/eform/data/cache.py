@@ -9,34 +9,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from eform.storage import cache_root, naming_full_disk, write_json
 
 log = logging.getLogger(__name__)
 # Part of every key: a new layout gets new folders, and old ones are simply rebuilt.
-FORMAT = 1
+FORMAT = 2
 SIZES = "sizes.json"
-Check = Callable[[Path], object]
 
 
-def cached_folder(
-    kind: str, key: Any, build: Callable[[Path], None], check: Check | None = None
-) -> Path:
-    """The folder for a JSON-able `key`. If there is no whole one, `build` fills one.
-
-    A folder records its files' sizes. One from an earlier release has no such record, and is whole
-    if its `.npy` files open and `check` raises neither `ValueError` nor `OSError`.
-    """
+def cached_folder(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
+    """The folder for a JSON-able `key`. If there is no whole one, `build` fills one."""
     digest = hashlib.sha256(json.dumps([FORMAT, key], sort_keys=True).encode()).hexdigest()
     folder = cache_root() / kind / digest[:24]
-    if _is_whole(folder, check):
+    if _is_whole(folder):
         return folder
     with naming_full_disk(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if not _is_whole(folder, check):
+            if not _is_whole(folder):
                 if folder.exists():
                     log.warning("%s is damaged, and is built again", folder)
                     shutil.rmtree(folder)
@@ -61,15 +53,9 @@ def _fill(folder: Path, build: Callable[[Path], None]) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _is_whole(folder: Path, check: Check | None) -> bool:
+def _is_whole(folder: Path) -> bool:
     try:
-        if (folder / SIZES).exists():
-            sizes = json.loads((folder / SIZES).read_bytes())
-            return all((folder / name).stat().st_size == size for name, size in sizes.items())
-        for file in folder.glob("*.npy"):
-            np.load(file, mmap_mode="r")
-        if check:
-            check(folder)
-        return any(folder.iterdir())
-    except (ValueError, OSError, EOFError):
+        sizes = json.loads((folder / SIZES).read_bytes())
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (ValueError, OSError):
         return False

@@ -25,6 +25,21 @@ def official_test_folds(rows: int = OFFICIAL_ROWS) -> np.ndarray:
     return folds
 
 
+def stratified_test_folds(classes: np.ndarray) -> np.ndarray:
+    """Likewise under `StratifiedKFold`, which Matbench uses for its classification tasks."""
+    random, number = np.random.RandomState(OFFICIAL_SEED), _in_order_of_appearance(classes)
+    dealt = np.arange(len(number)) % FOLDS
+    folds = np.empty(len(number), dtype=np.int8)
+    for one in range(number.max() + 1):
+        folds[number == one] = random.permutation(np.sort(dealt[np.sort(number) == one]))
+    return folds
+
+
+def _in_order_of_appearance(values: np.ndarray) -> np.ndarray:
+    _, first, which = np.unique(values, return_index=True, return_inverse=True)
+    return np.unique(first[which], return_inverse=True)[1]
+
+
 @dataclass(frozen=True)
 class Split:
     """Row numbers. The three sets are disjoint."""

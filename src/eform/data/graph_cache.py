@@ -1,6 +1,8 @@
 """Every row's graph, built once in parallel and mapped into memory."""
 
 import os
+from collections import deque
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
@@ -8,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from eform.data.cache import cached_folder
 from eform.data.table import CrystalTable, ranges
 from eform.errors import InputError
 from eform.jobs.pool import ordered_map
-from eform.native.choice import atom_graph_arrays
 from eform.network.graph import find_nodes, graph_arrays
+from eform.network.native_graph import atom_graph_arrays
+from eform.progress import logged_progress, say
 from eform.structure.checks import check_geometry
 from eform.structure.neighbors import GraphSettings
 
@@ -51,8 +53,7 @@ class GraphCache:
         self._arguments = (table_folder, settings, 0.0 if forces else symmetry, forces)
         self.forces = forces
         key = [table_folder.name, asdict(settings), "forces" if forces else symmetry]
-        check = partial(_check_sizes, table_folder, settings.neighbors)
-        folder = cached_folder("graphs", key, partial(_build, *self._arguments), check)
+        folder = cached_folder("graphs", key, partial(_build, *self._arguments))
         slots = settings.neighbors
         shapes = {"sender": (-1, slots), "vector": (-1, slots, 3), "pair_vector": (-1, 3)}
         mapped = {
@@ -92,15 +93,6 @@ def _columns(forces: bool) -> dict[str, type]:
     return {**COLUMNS, **PAIR_COLUMNS} if forces else {**COLUMNS}
 
 
-def _check_sizes(table_folder: Path, slots: int, folder: Path) -> None:
-    nodes = np.fromfile(folder / "nodes", COLUMNS["nodes"])
-    lengths = dict.fromkeys(COLUMNS, nodes.sum()) | {"nodes": len(CrystalTable.open(table_folder))}
-    for name, dtype in COLUMNS.items():
-        width = {"sender": slots, "vector": 3 * slots}.get(name, 1)
-        if (folder / name).stat().st_size != lengths[name] * width * np.dtype(dtype).itemsize:
-            raise ValueError(f"{name} is cut short")
-
-
 def _map(path: Path, dtype: type) -> np.ndarray:
     # Isolated atoms have no pairs, and an empty file cannot be mapped.
     return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
@@ -122,13 +114,16 @@ def _build(
     work = partial(_build_chunk, table_folder, settings, symmetry, forces)
     with ExitStack() as stack:
         files = {name: stack.enter_context((folder / name).open("wb")) for name in _columns(forces)}
-        progress = stack.enter_context(
-            tqdm(desc="Building graphs", total=rows, unit="crystal", disable=None)
-        )
-        for arrays in ordered_map(work, chunks, parallel=len(chunks) > 16):
-            for name, file in files.items():
-                file.write(arrays[name].tobytes())
-            progress.update(len(arrays["nodes"]))
+
+        def written() -> Iterator[int]:
+            for arrays in ordered_map(work, chunks, parallel=len(chunks) > 16):
+                for name, file in files.items():
+                    file.write(arrays[name].tobytes())
+                yield from range(len(arrays["nodes"]))
+
+        if len(chunks) > 16:
+            say(f"Building the graphs of {rows:,} structures; later runs find them in the cache")
+        deque(logged_progress(written(), "Building graphs", rows), maxlen=0)
         for file in files.values():
             file.flush()
             os.fsync(file.fileno())

@@ -1,18 +1,22 @@
 """`id_prop.csv`, as users of CGCNN and ALIGNN keep it."""
 
-import logging
 import unicodedata
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from eform.data.settings import CELL_ENERGY_NAMES, PROPERTY_NAMES
+from eform.data.frame_labels import FrameLabels
+from eform.data.frames import with_forces
+from eform.data.settings import DataSettings
+from eform.data.table import Row
 from eform.errors import InputError
 from eform.io.content import as_text, read_bytes
-from eform.io.formats import SUFFIXES, format_of
-from eform.io.tables import number, split_table
+from eform.io.formats import SUFFIXES, format_of, unpacked_name
+from eform.io.reader import read_one
+from eform.io.tables import BOOLEANS, number, split_table
+from eform.structure.record import as_crystal
 
-log = logging.getLogger(__name__)
 ID_COLUMNS = ("id", "file", "filename", "name", "material_id", "cif_id", "jid", "mbid")
 
 
@@ -24,12 +28,22 @@ class Listed(NamedTuple):
     test_fold: int | None
 
 
+def listings(folder: Path) -> list[Path]:
+    return [file for file in folder.iterdir() if file.name.lower() == "id_prop.csv"]
+
+
 def read_id_prop(path: Path, label: str) -> list[Listed]:
-    """`path` is the table or its folder. `label` picks the target among several named columns."""
+    return read_listing(path, label)[1]
+
+
+def read_listing(path: Path, label: str) -> tuple[str | None, list[Listed]]:
+    """The name of the labels' column, if there is a header, and the rows.
+
+    `path` is the table or its folder. `label` picks the target among several named columns.
+    """
     if path.is_dir():
-        tables = [file for file in path.iterdir() if file.name.lower() == "id_prop.csv"]
-        if len(tables) != 1:
-            raise InputError("the folder needs one id_prop.csv")
+        if len(tables := listings(path)) != 1:
+            raise InputError("the folder needs one id_prop.csv; for DFT frames, experiment=forces")
         (path,) = tables
     files = _StructureFiles(path.parent)
     known = {*ID_COLUMNS, label.lower(), "test_fold"}
@@ -53,10 +67,11 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
         if len(cells) > len(first):
             raise InputError(f"row {line} has {len(cells)} columns, and the first {len(first)}")
         cells += [""] * (len(first) - len(cells))
-        row_id, target = cells[id_column], number(cells[label_column])
+        row_id, target = cells[id_column], number(text := cells[label_column])
+        target = BOOLEANS.get(text.lower(), target)
         where = f"row {line} ({row_id})"
         if target is None:
-            raise InputError(f"{where}: the target {cells[label_column]!r} is not a number")
+            raise InputError(f"{where}: the target {text!r} is not a number")
         found = files.find(row_id)
         if len(found) != 1:
             names = " and ".join(sorted(file.name for file in found))
@@ -69,13 +84,25 @@ def read_id_prop(path: Path, label: str) -> list[Listed]:
         listed[found[0]] = Listed(
             line, row_id, found[0], target, None if fold is None else int(fold)
         )
-    if header and label == "e_form":
-        _warn_unless_formation_energy(first[label_column])
-    return list(listed.values())
+    return header[label_column] if header else None, list(listed.values())
+
+
+def listed_rows(listed: list[Listed], settings: DataSettings) -> Iterator[Row]:
+    for row in listed:
+        try:
+            atoms = read_one(row.path)
+        except InputError as error:
+            raise InputError(f"row {row.line} ({row.id}): {error}") from error
+        crystal = as_crystal(atoms)
+        yield with_forces(
+            Row(row.id, crystal, row.label, row.test_fold), FrameLabels(atoms, settings)
+        )
 
 
 def _named_columns(header: list[str], label: str) -> tuple[int, int, int | None]:
     names = [name.lower() for name in header]
+    if label.lower() not in names:  # a unit may follow the name
+        names = [name.replace("[", "(").partition("(")[0].strip() for name in names]
     fold = names.index("test_fold") if "test_fold" in names else None
     # A column without a name is the index that pandas writes.
     named = [
@@ -92,12 +119,6 @@ def _named_columns(header: list[str], label: str) -> tuple[int, int, int | None]
     return ids[0], targets[0], fold
 
 
-def _warn_unless_formation_energy(column: str) -> None:
-    is_total = CELL_ENERGY_NAMES.fullmatch(column) and "form" not in column.lower()
-    if is_total or PROPERTY_NAMES.search(column):
-        log.warning("The column %s is taken as e_form: if it is not, set data.label", column)
-
-
 def _folded(name: str) -> str:
     """macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", name).lower()
@@ -110,7 +131,7 @@ class _StructureFiles:
         self._by_name: dict[str, list[Path]] = defaultdict(list)
         for file in folder.iterdir():
             if format_of(file.name):
-                unpacked = file.stem if file.suffix.lower() == ".gz" else file.name
+                unpacked = unpacked_name(file.name)
                 for name in {file.name, unpacked, Path(unpacked).stem}:
                     self._by_name[_folded(name)].append(file)
 

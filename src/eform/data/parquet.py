@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eform.data.table import Row
+from eform.data.table import Row, as_label
 from eform.errors import InputError
 from eform.structure.record import Crystal
 
@@ -43,7 +43,7 @@ def _row(index: int, record: dict[str, Any], target: str) -> Row:
         cell = np.array(record["lattice"], dtype=float).reshape(3, 3)
         numbers = np.array(record["numbers"], dtype=int)
         fractional = np.array(record["frac_coords"], dtype=float).reshape(len(numbers), 3)
-        label = float(record[target])
+        label = as_label(record[target])
     except (TypeError, ValueError) as error:
         raise InputError(
             f"row {index + 1} ({row_id}) needs a number as {target}, 9 lattice values, "

@@ -1,23 +1,25 @@
 """What a run is told about its data, and the target that follows from it."""
 
-import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from eform.data import matbench
 from eform.defaults import default
 from eform.errors import require
+from eform.io.units import unit_size
 from eform.potential.target import ENERGY_UNIT, Target
 
-log = logging.getLogger(__name__)
+NO_KEY = "none"
+# Where yz, xz and xy stand among six numbers.
+SHEAR_ORDERS = {"ase": [3, 4, 5], "vasp": [4, 5, 3], "lammps": [5, 4, 3]}
 ENERGY_NAMES = re.compile(r"e_?form|formation|energy|enthalpy|hull|^(e_?f|d_?[eh]_?f?|e)$", re.I)
 PROPERTY_NAMES = re.compile(
     r"gap|modul|vrh|^(log\d*_?)?(bulk|shear)$|poisson|hardness|dielectric|refractive|phonon|"
     r"phdos|frequenc|conductiv|capacity|seebeck|temperature|density|volume|magmom|magneti[sz]ation",
     re.I,
 )
-# Names that say nothing, so that no warning is due.
-PLAIN_NAMES = ("target", "label", "y")
+# Names that say nothing: the settings alone say what such a label is.
+PLAIN_NAMES = ("target", "targets", "label", "y", "value", "prop", "property")
 CELL_ENERGY_NAMES = re.compile(r"(\w+_)?(free_|total_)?energy|toten|e_?tot(al)?", re.I)
 PER_ATOM_NAMES = re.compile(r"^e_form|per_?atom|/atom", re.I)
 
@@ -39,6 +41,14 @@ class DataSettings:
     stress: str | None = default("data.stress")
     virial: str | None = default("data.virial")
     group: str | None = default("data.group")
+    energy_unit: str | None = default("data.energy_unit")
+    forces_unit: str | None = default("data.forces_unit")
+    stress_unit: str | None = default("data.stress_unit")
+    forces_sign: int = default("data.forces_sign")
+    stress_sign: int = default("data.stress_sign")
+    stress_order: str = default("data.stress_order")
+    check_labels: bool = default("data.check_labels")
+    rules: int = default("data.rules")
 
     def __post_init__(self) -> None:
         require(
@@ -52,10 +62,24 @@ class DataSettings:
         require(self.source != "demo" or self.is_default_task, "data.task needs data=matbench")
         require(self.source == "file" or not self.per_cell, "data.per_cell needs data=file")
         matbench.find_task(self.task)
+        for kind in ("energy", "forces", "stress"):
+            if unit := getattr(self, f"{kind}_unit"):
+                unit_size(unit, kind)
+            require(getattr(self, f"{kind}_sign", 1) in (1, -1), f"data.{kind}_sign is 1 or -1")
+        require(self.stress_order in SHEAR_ORDERS, "data.stress_order is ase, vasp or lammps")
 
     @property
     def is_default_task(self) -> bool:
         return matbench.find_task(self.task).name == matbench.DEFAULT_TASK
+
+    @property
+    def is_energy(self) -> bool:
+        """Whether the label is an energy, going by the settings and then by its name."""
+        name = self.label or "e_form"
+        if not self.is_default_task or self.unit not in (None, ENERGY_UNIT):
+            return False
+        is_named = bool(self.unit or ENERGY_NAMES.search(name))
+        return bool(self.scale) or (is_named and not PROPERTY_NAMES.search(name))
 
     def divides(self, holds_frames: bool) -> bool:
         """Whether the labels are whole cells', to be divided by the atoms."""
@@ -63,46 +87,57 @@ class DataSettings:
             return self.per_cell
         if self.label is None:
             return holds_frames
-        return self.frames and not PER_ATOM_NAMES.search(self.label)
+        if self.frames:
+            return not PER_ATOM_NAMES.search(self.label)
+        return self.rules > 1 and self.is_energy and _names_cell_energy(self.label)
 
-    def target(self, per_cell: bool = False, is_mp2019: bool = False) -> Target:
+    def for_column(self, column: str) -> "DataSettings":
+        """The settings for a table's only column of labels, such as `band gap (eV)`."""
+        name, _, unit = (part.strip(" )]") for part in column.replace("[", "(").partition("("))
+        if name.lower() in PLAIN_NAMES or self.label not in (None, "e_form", column):
+            return self
+        is_per_atom = bool(PER_ATOM_NAMES.search(column))
+        require(
+            self.per_cell is not None or self.label == column or is_per_atom
+            or not _names_cell_energy(name.replace(" ", "_")),
+            f"its column {column} may be per cell or per atom: set data.per_cell=true or false",
+        )  # fmt: skip
+        named = replace(self, label=name or self.label)
+        if not unit or self.unit not in (None, ENERGY_UNIT):
+            return named
+        if not named.is_energy or not (self.scale or ENERGY_NAMES.search(name)):
+            return replace(named, unit=unit)
+        per_cell = False if is_per_atom and self.per_cell is None else self.per_cell
+        unit = re.sub(r"(?i)\s*(/|per)\s*atom$", "", unit)
+        return replace(named, energy_unit=self.energy_unit or unit, per_cell=per_cell)
+
+    def target(self, per_cell: bool, is_mp2019: bool, is_class: bool) -> Target:
         """`is_mp2019` says that the file is Matbench's formation energies."""
         if not self.is_default_task:
             task = matbench.find_task(self.task)
             return Target(task.label, task.unit, self.pooling or "learnt", self.scale)
-        name, unit = self.label or "e_form", self.unit
-        if unit in (None, ENERGY_UNIT) and not self.scale and PROPERTY_NAMES.search(name):
-            unit = ""
-        elif unit is None:
-            unit = ENERGY_UNIT if self.scale or ENERGY_NAMES.search(name) else ""
-        if unit != ENERGY_UNIT:
+        name = self.label or "e_form"
+        if is_class and self.rules > 1:
+            return Target("class" if name == "e_form" else name, "", self.pooling or "learnt")
+        if not self.is_energy:
             require(not is_mp2019, f"Matbench's formation energies are in {ENERGY_UNIT}")
+            unit = "" if self.unit == ENERGY_UNIT else self.unit or ""
             return Target(name, unit, self.pooling or "learnt", self.scale)
+        is_stated = self.scale or self.frames or self.per_cell or self.energy_unit
+        require(
+            bool(is_stated or ENERGY_NAMES.search(name))
+            or name.lower() in PLAIN_NAMES
+            or self.rules == 1,
+            f"{name} may be an energy or another property: set data.scale=own for an energy in "
+            "eV/atom, or else data.unit to its unit (data.unit=null if it has none)",
+        )
         scale = self.scale or ("mp2019" if is_mp2019 else "total" if per_cell else "own")
         require(scale == "mp2019" or not is_mp2019, "Matbench's labels are on the mp2019 scale")
-        return Target(
-            "energy" if scale == "total" else "e_form", unit, self.pooling or "mean", scale
-        )
+        name = "energy" if scale == "total" else "e_form"
+        return Target(name, ENERGY_UNIT, self.pooling or "mean", scale)
 
-    def warn_of_label(self, target: Target, per_cell: bool) -> None:
-        """Where the label's name belies what it is taken for."""
-        name = self.label or "e_form"
-        if not target.unit and self.unit == ENERGY_UNIT:
-            log.warning(
-                "%s is taken as a property that is no energy: data.unit names its unit, and "
-                "data.scale=own makes it an energy in eV/atom",
-                name,
-            )
-        if not target.is_energy or name.lower() in PLAIN_NAMES:
-            return
-        is_cells = CELL_ENERGY_NAMES.fullmatch(name) and "form" not in name.lower()
-        if is_cells and not per_cell and self.per_cell is None:
-            log.warning(
-                "%s is taken as eV/atom, but ASE's `energy` is a whole cell's: data.per_cell=true "
-                "divides it by the atoms, and data.per_cell=false says that it is per atom",
-                name,
-            )
-        elif not ENERGY_NAMES.search(name) and not self.scale:
-            log.warning(
-                "%s is taken as an energy in eV/atom: for another property, set data.unit", name
-            )
+
+def _names_cell_energy(name: str) -> bool:
+    """As ASE's `energy` does, and `dft_energy`; not `formation_energy` or `cohesive_energy`."""
+    is_relative = re.search("form|cohes|bind|atom|hull|decomp|mix|rel|ads|surf|exfol", name, re.I)
+    return bool(CELL_ENERGY_NAMES.fullmatch(name)) and not is_relative

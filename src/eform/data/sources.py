@@ -1,29 +1,32 @@
 """Where a data set comes from, and its table in the cache."""
 
-import logging
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from eform.data import matbench
+import numpy as np
+
+from eform.data import frames, matbench
 from eform.data.cache import cached_folder
 from eform.data.corpus import matcalc_corpus
-from eform.data.parquet import read_parquet
-from eform.data.settings import DataSettings
+from eform.data.folds import stratified_test_folds
+from eform.data.id_prop import listed_rows, listings, read_listing
+from eform.data.reading import Reading
+from eform.data.settings import DataSettings as DataSettings
 from eform.data.table import CrystalTable, Row, content_digest
-from eform.errors import InputError
-from eform.potential.named import file_hash
+from eform.data.trajectories import group_trajectories
+from eform.errors import InputError, require
+from eform.io.units import unit_size
 from eform.potential.target import FORMATION_ENERGY, Target
 
-__all__ = ["KNOWN_FILES", "DataSet", "DataSettings", "open_data"]
-
-log = logging.getLogger(__name__)
 # Files of formation energies with a published name, by sha256.
 KNOWN_FILES = {
-    matbench.SHA256: "Matbench mp_e_form",
+    matbench.TASKS[matbench.DEFAULT_TASK].sha256: "Matbench mp_e_form",
     "124c40b7627190c86d3fc5296ad7e5b1970e6099fcfa2a94be0ec6ebcd3ed5bf": "rebuilt Matbench",
 }
+Read = Callable[[Reading], Iterable[Row]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class DataSet:
     target: Target = FORMATION_ENERGY
     task: str | None = None
     learns_slopes: bool = False
+    reading: Reading = field(default_factory=Reading)
+
+    @property
+    def is_class(self) -> bool:
+        """Whether every label was true or false; the table has them as 1 and 0."""
+        return self.reading.is_class
 
     @property
     def provenance(self) -> dict[str, str | bool]:
@@ -55,15 +64,18 @@ def open_data(settings: DataSettings) -> DataSet:
     """Read the data once; later calls only map the cached arrays."""
     if settings.source == "demo":
         name, digest = "demo (matcalc's elemental structures)", matcalc_corpus().fingerprint
-        return _cached(name, digest, digest, _demo, settings.target())
+        return _cached(name, digest, digest, _demo, settings)
     path = Path(settings.path).expanduser() if settings.path else matbench.fetch(settings.task)
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
+    require(path.exists(), f"{path} does not exist")
+    name = path.name.lower().removesuffix(".gz")
+    is_listed = path.is_dir() and (not settings.frames or bool(listings(path)))
     try:
-        name = path.name.lower().removesuffix(".gz")
-        is_table = path.is_file() and name.endswith((".parquet", ".json"))
-        if is_table or settings.source == "matbench":
+        if settings.source == "matbench" or (
+            path.is_file() and name.endswith((".parquet", ".json"))
+        ):
             return _open_table(path, settings, name.endswith(".parquet"))
+        if is_listed or name.endswith(".csv"):
+            return _open_listed(path, settings)
         return _open_structures(path, settings)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -71,66 +83,119 @@ def open_data(settings: DataSettings) -> DataSet:
 
 def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet:
     task, label = matbench.find_task(settings.task), settings.label or "e_form"
-    digest = file_hash(path) if path.is_file() else ""
+    digest = _file_hash(path) if path.is_file() else ""
     is_official, other = digest == task.sha256, matbench.official_task(digest)
-    if settings.source == "matbench" and not is_official:
+    if not is_official and (settings.source == "matbench" or (other and settings.rules > 1)):
         remedy = f"set data.task={other.name}" if other else "other data needs data=file"
         raise InputError(f"it is not the official file of {task.dataset}: {remedy}")
-    if other and not is_official:
-        log.warning("%s is the file of %s: set data.task=%s", path, other.dataset, other.name)
     if is_parquet and label != "e_form":
         digest = content_digest([digest, label])
     name = f"Matbench {task.name}" if is_official else KNOWN_FILES.get(digest, path.name)
     is_mp2019 = settings.is_default_task and (is_official or digest in KNOWN_FILES)
     per_cell = settings.divides(holds_frames=False)
-    target = settings.target(per_cell, is_mp2019)
-    if not is_mp2019:
-        settings.warn_of_label(target, per_cell)
 
-    def rows() -> Iterator[Row]:
-        found = read_parquet(path, label) if is_parquet else matbench.read_json(path, task.name)
-        return _per_atom(found) if per_cell else found
+    def read(_: Reading) -> Iterator[Row]:
+        if not is_parquet:
+            return _per_atom(matbench.read_json(path, task.name), settings, per_cell)
+        from eform.data.parquet import read_parquet  # pyarrow is slow to import
 
-    key = digest if settings.is_default_task and not per_cell else [digest, task.name, per_cell]
-    if settings.frames:
-        target.require_energy("data.frames=true")
-        key = [key, "frames"]  # a table that an earlier release cached has no forces
-    data = _cached(name, digest, key, rows, target)
-    data = replace(data, learns_slopes=settings.frames and data.table.has_slopes)
+        return _per_atom(read_parquet(path, label), settings, per_cell)
+
+    key = [digest, task.name, per_cell, settings.energy_unit]
+    key += [settings.rules, settings.group] * settings.frames
+    data = _cached(name, digest, key, read, settings, per_cell, is_mp2019, settings.frames)
     return replace(data, task=task.name) if is_mp2019 or not settings.is_default_task else data
 
 
+def _open_listed(path: Path, settings: DataSettings) -> DataSet:
+    column, listed = read_listing(path, settings.label or "e_form")
+    if column and settings.rules > 1 and settings.is_default_task:
+        settings = settings.for_column(column)
+    per_cell = settings.divides(holds_frames=False)
+    digest = content_digest([(r.id, r.label, r.test_fold, _file_hash(r.path)) for r in listed])
+
+    def read(_: Reading) -> Iterator[Row]:
+        return _per_atom(listed_rows(listed, settings), settings, per_cell)
+
+    return _cached(path.resolve().name, digest, _key(digest, settings), read, settings, per_cell)
+
+
 def _open_structures(path: Path, settings: DataSettings) -> DataSet:
-    # Imported here, so that training from Parquet or JSON needs no pymatgen.
-    from eform.data.labelled_files import frame_keys, holds_frames, open_labelled
+    per_cell, names = settings.divides(holds_frames=True), [path.name]
+    if path.is_dir():
+        files = frames.frame_files(path, settings.rules)
+        names = [file.path.relative_to(path).as_posix() for file in files]
+        content: Any = [
+            (name, _file_hash(file.path))
+            for name, file in zip(names, files, strict=True)
+            if file.kind in frames.LABELLED and file.path.is_file()
+        ]
+    else:
+        content = _file_hash(path)
+    digest = content_digest([content, settings.label])
 
-    per_cell = settings.divides(holds_frames(path, settings))
-    target = settings.target(per_cell)
-    settings.warn_of_label(target, per_cell)
-    if settings.frames:
-        target.require_energy("data.frames=true")
-    digest, rows = open_labelled(path, settings)
-    key = [digest, settings.frames, per_cell, vars(frame_keys(settings))]
-    read = (lambda: _per_atom(rows())) if per_cell else rows
-    data = _cached(path.resolve().name, digest, key, read, target)
-    return replace(data, learns_slopes=settings.frames and data.table.has_slopes)
+    def read(reading: Reading) -> Iterator[Row]:
+        rows = frames.frame_rows if settings.frames else frames.crystal_rows
+        return rows(path, settings, per_cell, reading)
+
+    key = [_key(digest, settings), names]
+    return _cached(path.resolve().name, digest, key, read, settings, per_cell, may_group=True)
 
 
-def _per_atom(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row._replace(label=row.label / max(len(row.crystal), 1)) for row in rows)
+def _key(digest: str, settings: DataSettings) -> list[Any]:
+    return [digest, asdict(settings) | {"path": None, "pooling": None, "check_labels": None}]
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _per_atom(rows: Iterable[Row], settings: DataSettings, per_cell: bool) -> Iterator[Row]:
+    size = unit_size(settings.energy_unit or "eV", "energy")
+    for row in rows:
+        atoms = max(len(row.crystal), 1) if per_cell else 1
+        yield row._replace(label=row.label * size / atoms) if per_cell or size != 1 else row
 
 
 def _cached(
-    name: str, digest: str, key: Any, rows: Callable[[], Iterable[Row]], target: Target
+    name: str,
+    digest: str,
+    key: Any,
+    read: Read,
+    settings: DataSettings,
+    per_cell: bool = False,
+    is_mp2019: bool = False,
+    may_group: bool = False,
 ) -> DataSet:
     def build(into: Path) -> None:
-        CrystalTable.from_rows(rows()).save(into)
+        reading, states_folds = Reading(is_class=True), False
 
-    folder = cached_folder("tables", key, build, CrystalTable.open)
-    return DataSet(name, digest, folder, CrystalTable.open(folder), target)
+        def rows() -> Iterator[Row]:
+            nonlocal states_folds
+            for row in read(reading):
+                reading.is_class &= isinstance(row.label, bool | np.bool_)
+                states_folds = row.test_fold is not None
+                yield row
+
+        table = CrystalTable.from_rows(rows())
+        if reading.is_class and not states_folds and table.groups is None and settings.rules > 1:
+            table = replace(table, test_fold=stratified_test_folds(table.labels))
+        elif may_group and settings.group is None and settings.rules > 1:
+            table = group_trajectories(table, reading, settings.frames, states_folds)
+        table.save(into)
+        reading.save(into)
+
+    folder = cached_folder("tables", key, build)
+    table, reading = CrystalTable.open(folder), Reading.open(folder)
+    target = settings.target(per_cell, is_mp2019, reading.is_class)
+    if settings.frames:
+        target.require_energy("data.frames=true")
+    learns_slopes = settings.frames and table.has_slopes
+    return DataSet(name, digest, folder, table, target, None, learns_slopes, reading)
 
 
-def _demo() -> Iterator[Row]:
+def _demo(_: Reading) -> Iterator[Row]:
     polymorphs = matcalc_corpus().polymorphs
     lowest: dict[str, float] = {}
     for row in polymorphs:

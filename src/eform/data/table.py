@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase.stress import voigt_6_to_full_3x3_stress
@@ -166,6 +166,16 @@ class CrystalTable:
             c.name: path for c, path in paths.items() if c.default is not None or path.exists()
         }
         return cls(**{name: open_array(path) for name, path in there.items()})
+
+
+def as_label(value: Any) -> float:
+    """A number; but true and false stay so, since they make the label a class."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"the label is {str(value)[:40]!r}, not a number") from None
 
 
 def content_digest(content: object) -> str:

@@ -25,7 +25,6 @@ from eform.io.cif_sites import (
 )
 from eform.io.cif_symmetry import AS_GIVEN, both_origins, cell_and_symmetry, fixes_angles
 from eform.io.cif_text import Block, number_at, read_block, values
-from eform.io.cif_text import split_cif as split_cif
 from eform.io.orbits import METRIC_TOLERANCE, Orbits, expand, metric_misfit
 
 VOLUME_TOLERANCE = 0.02

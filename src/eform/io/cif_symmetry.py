@@ -9,11 +9,9 @@ from typing import Any
 
 import gemmi
 import numpy as np
-from ase import Atoms
 from ase.geometry import cellpar_to_cell
 
 from eform.errors import InputError
-from eform.io import orbits
 from eform.io.cif_text import Block, number_at, values
 from eform.io.orbits import (
     IDENTITY,
@@ -186,18 +184,3 @@ def _spellings(name: str) -> list[str]:
         may_shorten = first[0] == "2" or others.startswith(("-3", "3"))
         return [name, lattice + first + others] + [lattice + first[-1] + others] * may_shorten
     return [name]
-
-
-def candidate_operations(block: Block, cell: list[float]) -> dict[str, list[gemmi.Op]]:
-    """The readings of the symmetry, as gemmi's operations, for programs that expand sites."""
-    readings = _readings(block, np.array(cell)).items()
-    return {name: [gemmi.seitz_to_op(one.tolist()) for one in seitz] for name, seitz in readings}
-
-
-def expand(
-    numbers: np.ndarray, fractional: np.ndarray, cell: np.ndarray, operations: list[gemmi.Op]
-) -> Atoms:
-    """`orbits.expand`, from gemmi's operations to atoms."""
-    seitz = np.array([operation.float_seitz() for operation in operations])
-    found = orbits.expand(numbers, fractional, cell, seitz)
-    return Atoms(numbers[found.site], scaled_positions=found.fractional, cell=cell, pbc=True)

@@ -1,15 +1,15 @@
 """A file's bytes and text."""
 
-import gzip
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from importlib import import_module
+from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING
 
 import webencodings
 
 from eform.errors import InputError
-from eform.io.formats import OPENING_BYTES
+from eform.io.formats import COMPRESSIONS, OPENING_BYTES
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
@@ -17,16 +17,16 @@ if TYPE_CHECKING:
 MAX_FILE_BYTES = 2**30
 
 
-def read_bytes(path: Path) -> bytes:
-    """The content, unpacked if the name ends in `.gz`."""
-    _check_file(path)
-    return _read(path.name, lambda: path.open("rb"))
+def read_bytes(path: Path, opening: int | None = None) -> bytes:
+    """The content, or only its `opening` bytes; unpacked if the name ends in .gz, .bz2 or .xz."""
+    _check_file(path, opening)
+    return _read(path.name, lambda: path.open("rb"), opening)
 
 
 def read_opening(path: Path) -> bytes:
     """The start of the content, or nothing if there is none to be had."""
     try:
-        return _read(path.name, lambda: path.open("rb"), OPENING_BYTES) if path.is_file() else b""
+        return read_bytes(path, OPENING_BYTES)
     except (InputError, OSError):
         return b""
 
@@ -50,10 +50,10 @@ def read_member(archive: "ZipFile", name: str, opening: int | None = None) -> by
     return _read(name, partial(archive.open, name), opening)
 
 
-def _check_file(path: Path) -> None:
+def _check_file(path: Path, opening: int | None = None) -> None:
     if not path.is_file():
         raise InputError("it is not a regular file" if path.exists() else "there is no such file")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES and not opening:
         raise _too_large()
 
 
@@ -62,10 +62,10 @@ def _too_large() -> InputError:
 
 
 def _read(name: str, open_file: Callable[[], IO[bytes]], opening: int | None = None) -> bytes:
-    content = bytearray()
+    content, module = bytearray(), COMPRESSIONS.get(PurePath(name).suffix.lower())
     try:
         with open_file() as packed:
-            file = gzip.GzipFile(fileobj=packed) if name.lower().endswith(".gz") else packed
+            file = import_module(module).open(packed) if module else packed
             while len(content) <= MAX_FILE_BYTES and (piece := file.read(opening or 2**16)):
                 content += piece
                 if opening:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
-from ase.io.extxyz import read_xyz, write_xyz
+from ase.io.extxyz import key_val_str_to_dict, read_xyz, write_xyz
 
 from eform.errors import InputError, printable
 from eform.io.fixed import fix, fixed_flags
+from eform.io.units import unit_size
 from eform.structure.checks import MAX_ATOMS
 
 # `move_mask` is Cartesian. This key says that it follows the cell's axes, as VASP's flags do.
@@ -23,6 +24,7 @@ MASK_AXES = "move_mask_axes"
 _NUMBER_OR_FLAG = re.compile(
     r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|nan|inf(inity)?)|t|f|true|false", re.I
 )
+_LENGTH_UNIT = re.compile(r"(length|distance|pos|positions?)[-_]?units?", re.I)
 # ASE reads these in one letter case only.
 _SPELLINGS: dict[str, Any] = {
     **{rf"\b{key}(?=\s*=)": key for key in ("Lattice", "Properties", "pbc")},
@@ -52,16 +54,27 @@ def parse_extxyz(lines: list[str]) -> Atoms:
         raise InputError(f"it counts {int(count)} atoms, but gives {len(sites)} positions")
     for pattern, spelling in _SPELLINGS.items():
         comment = re.sub(pattern, spelling, comment, flags=re.I)
+    frame = StringIO("\n".join([count, comment, *sites, ""]))
     try:
-        atoms: Atoms = next(read_xyz(StringIO("\n".join([count, comment, *sites, ""])), 0))
+        atoms: Atoms = next(read_xyz(frame, 0, _comment_values))
     except KeyError as error:
         raise InputError(f"{error} is not an element") from error
+    for key in [key for key in atoms.info if _LENGTH_UNIT.fullmatch(key)]:
+        size = unit_size(str(atoms.info.pop(key)), "length")
+        atoms.positions, atoms.cell = size * atoms.positions, size * atoms.cell.array
     along_cell = atoms.info.pop(MASK_AXES, None) == "cell"
     if atoms.constraints and atoms.cell.rank == 3:
         flags = _move_mask_flags(atoms)
         atoms.set_constraint()
         fix(atoms, flags, cartesian=not along_cell)
     return atoms
+
+
+def _comment_values(comment: str) -> dict[str, Any]:
+    """ASE insists on nine numbers under two keys, so it is shown them under other names."""
+    six = r"""(?<!\S)(stress|virial)(?=\s*=\s*["'{\[]\s*(?:[-+.\w]+[\s,]+){5}[-+.\w]+\s*["'}\]])"""
+    values = key_val_str_to_dict(re.sub(six, r"\1:6", comment))
+    return {key.removesuffix(":6"): value for key, value in values.items()}
 
 
 def _move_mask_flags(atoms: Atoms) -> np.ndarray:

@@ -20,22 +20,31 @@ READ_ONLY_SUFFIXES = {
     ".res": "res",
     ".pwi": "espresso-in",
     ".pwo": "espresso-out",
+    ".castep": "castep-castep",
+    ".lammpstrj": "lammps-dump",
     ".zip": "zip",
 }
-VASP_OUTPUTS = ("vasp-xml", "vasp-out")
-OUTPUTS = (*VASP_OUTPUTS, "espresso-out")
-SHARED_SUFFIXES = (".in", ".inp", ".out", ".log", ".xml")  # many programs use these
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # with the module that opens each
+OUTPUTS = ("vasp-xml", "vasp-out", "espresso-out", "aims-output", "castep-castep", "gpaw-out")
 OPENING_BYTES = 2**16
 _OPENINGS = {
-    "espresso-out": re.compile(rb"^\s*Program PWSCF", re.M),
-    "espresso-in": re.compile(rb"^[ \t]*&system\b", re.M | re.I),
-    "vasp-xml": re.compile(rb"<modeling>"),
-    "vasp-out": re.compile(rb"\A\s*vasp\.\d.*\n\s*executed on"),
+    "espresso-out": rb"^[ \t]*Program PWSCF",
+    "vasp-xml": rb"\A\s*(<\?xml.*\s*)?<modeling>",
+    "vasp-out": rb"\A\s*vasp\.\d.*\n\s*executed on",
+    "aims-output": rb"^[ \t]*Invoking FHI-aims",
+    "gpaw-out": rb"^  ___ ___ ___ _ _ _",
+    "lammps-dump": rb"\A\s*ITEM: (TIME|UNITS)",
+    "lammps-data": rb"^[ \t]*\d+[ \t]+atom types\b",
+    "espresso-in": rb"(?i)^[ \t]*&system\b",
 }
+
+
+def unpacked_name(name: str) -> str:
+    return PurePath(name).stem if PurePath(name).suffix.lower() in COMPRESSIONS else name
 
 
 def suffix_of(name: str) -> str:
-    return PurePath(name.lower().removesuffix(".gz")).suffix
+    return PurePath(unpacked_name(name)).suffix.lower()
 
 
 def format_of(name: str) -> str | None:
@@ -50,11 +59,8 @@ def format_of(name: str) -> str | None:
     return "vasp-out" if is_outcar else None
 
 
-def may_be_structure(name: str) -> bool:
-    """Whether a name without a format of its own is worth a look at the file's start."""
-    return suffix_of(name) in SHARED_SUFFIXES or "outcar" in name.lower()
-
-
 def format_by_opening(content: bytes) -> str | None:
     opening = content[:OPENING_BYTES].removeprefix(b"\xef\xbb\xbf")
-    return next((kind for kind, start in _OPENINGS.items() if start.search(opening)), None)
+    if opening.startswith(b"#!"):  # a job script, which may hold an input
+        return None
+    return next((kind for kind, mark in _OPENINGS.items() if re.search(mark, opening, re.M)), None)

@@ -8,8 +8,9 @@ from typing import Any
 
 from ase import Atoms
 
-from eform.errors import InputError, one_line, printable
-from eform.io.reader import Entry, atoms_from_dict, read_paths
+from eform.errors import InputError, printable
+from eform.io.pymatgen_json import atoms_from_dict
+from eform.io.reader import Entry, read_paths
 from eform.structure.checks import check_cell
 from eform.structure.record import Crystal, as_crystal
 
@@ -38,7 +39,7 @@ def read_inputs(inputs: Any) -> Iterator[tuple[Hashable, Entry]]:
         try:
             entry = Entry(source, _as_atoms(item))
         except InputError as error:
-            entry = Entry(source, error=one_line(error))
+            entry = Entry(source, error=error)
         yield label, entry
 
 

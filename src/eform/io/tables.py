@@ -11,6 +11,7 @@ from eform.errors import InputError
 
 SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 COMMENT_MARKS = ("#", "%", "!", "//")
+BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 SAMPLE_LINES = 100
 CellTest = Callable[[str], bool]
 
@@ -36,6 +37,7 @@ def split_table(text: str, is_key: CellTest, is_column: CellTest) -> Table:
 
     def is_data(row: Row) -> bool:
         numbers = sum(number(cell) is not None for cell in row.cells)
+        numbers += row.cells[-1].lower() in BOOLEANS
         # A key such as 007 is a number itself.
         return any(numbers > (number(cell) is not None) and is_key(cell) for cell in row.cells)
 

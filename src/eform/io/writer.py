@@ -1,9 +1,9 @@
 """Write structures in the format that a file's name shows."""
 
-import gzip
 import re
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from ase import Atoms
 
 from eform.errors import InputError, printable
 from eform.io.fixed import fix, fixed_flags
-from eform.io.formats import SUFFIXES, format_of
+from eform.io.formats import COMPRESSIONS, SUFFIXES, format_of, unpacked_name
 from eform.storage import atomic_path, naming_full_disk
 
 _RESULT = re.compile(
@@ -37,8 +37,7 @@ def default_output(source: Path) -> Path:
     """Where `source` goes once relaxed: here, and in its own format if that can be written."""
     if format_of(source.name) in SUFFIXES.values():
         return Path(f"relaxed_{source.name}")
-    unpacked = source.stem if source.suffix.lower() == ".gz" else source.name
-    return Path(f"relaxed_{Path(unpacked).stem}.extxyz")
+    return Path(f"relaxed_{Path(unpacked_name(source.name)).stem}.extxyz")
 
 
 def without_results(atoms: Atoms) -> Atoms:
@@ -68,8 +67,10 @@ def write_structures(path: Path, structures: Sequence[Atoms]) -> list[str]:
     kind = check_writable(path, len(structures))
     with naming_full_disk(path):
         content = _content(kind, structures)
+    if module := COMPRESSIONS.get(path.suffix.lower()):
+        content = import_module(module).compress(content)
     with atomic_path(path) as scratch:
-        scratch.write_bytes(gzip.compress(content) if path.suffix.lower() == ".gz" else content)
+        scratch.write_bytes(content)
     if all(_holds_constraints(kind, atoms) for atoms in structures if atoms.constraints):
         return []
     return [f"{printable(str(path))} cannot hold all the constraints; a .traj file can"]

@@ -1,0 +1,67 @@
+"""LAMMPS's data and dump files. ASE parses them, but takes type 1 for hydrogen if in doubt."""
+
+import re
+from io import StringIO
+
+import numpy as np
+from ase import Atoms
+from ase.data import atomic_masses, atomic_numbers
+from ase.io.lammpsdata import read_lammps_data
+from ase.io.lammpsrun import read_lammps_dump_text
+
+from eform.errors import InputError, require
+
+MASS_TOLERANCE = 0.06  # atomic mass units; cobalt and nickel differ by 0.24
+_NAMED_TYPE = re.compile(r"^[ \t]*(\d+)[ \t]+(?:[\d.]+[ \t]*#[ \t]*)?([A-Z][a-z]?)[ \t]*$", re.M)
+
+
+def parse_data(text: str) -> Atoms:
+    read = read_lammps_data(StringIO(text), read_image_flags=False)
+    # Types are named in their own section, or in comments beside the masses.
+    named = {int(kind): atomic_numbers.get(name, 0) for kind, name in _NAMED_TYPE.findall(text)}
+    numbers = np.array([named.get(kind, 0) for kind in read.arrays["type"].tolist()])
+    if read.has("masses") and (by_mass := _by_mass(read.get_masses())).any():
+        numbers = np.where(by_mass, by_mass, numbers)
+    require(
+        bool(numbers.all()), "it does not name its elements: give each type its true mass in Masses"
+    )
+    return Atoms(numbers, read.positions, cell=read.cell, pbc=True)
+
+
+def split_dump(text: str) -> list[str]:
+    """Each frame, below the units if the file states them."""
+    head, *frames = re.split("(?=ITEM: TIMESTEP)", text)
+    return [head + frame for frame in frames]
+
+
+def parse_dump(frame: str) -> Atoms:
+    head, _, table = frame.partition("ITEM: ATOMS")
+    columns, *rows = map(str.split, table.partition("ITEM:")[0].strip().split("\n"))
+    count = int(head.partition("NUMBER OF ATOMS")[2].split()[0])
+    require(len(rows) == count, f"it counts {count} atoms, but gives {len(rows)} positions")
+    units = re.search(r"ITEM: UNITS\s+(\w+)", head)
+    read = read_lammps_dump_text(StringIO(frame), units=units[1] if units else "metal")
+    # Until it is told the elements, LAMMPS calls every type C.
+    is_named = "element" in columns and not (
+        set(read.symbols) == {"C"} and len(set(read.arrays.get("type", ()))) > 1
+    )
+    if "mass" in columns:
+        masses = np.array([float(row[columns.index("mass")]) for row in rows])
+        is_named |= set(_by_mass(masses)) == set(read.numbers)
+    if not is_named:
+        raise InputError("it does not name its elements: dump `element`, after dump_modify element")
+    atoms = Atoms(read.numbers, read.positions, cell=read.cell, pbc=read.pbc)
+    if read.calc:  # whose energy of zero is ASE's invention
+        atoms.arrays["forces"] = read.calc.results["forces"]
+    return atoms
+
+
+def _by_mass(masses: np.ndarray) -> np.ndarray:
+    """Atomic numbers, or 0 where a mass is no element's. Masses of 1 throughout are stand-ins."""
+    masses = masses.round(4)  # ASE has converted them
+    distinct, which = np.unique(masses, return_inverse=True)
+    gaps = np.abs(distinct[:, None] - atomic_masses[1:])
+    # A whole number is rounded: 56 is iron, but 59 may be cobalt or nickel.
+    fits = np.where(distinct % 1, gaps.min(axis=1) < MASS_TOLERANCE, (gaps < 0.5).sum(axis=1) == 1)
+    fits &= (masses != 1).any()
+    return np.asarray(np.where(fits, gaps.argmin(axis=1) + 1, 0)[which])
