@@ -165,6 +165,10 @@ def test_a_data_set_with_no_scale_is_refused_unless_the_model_learnt_from_it(tmp
             open_reference(path, scale, model=model_of(scale, other))
     converted = open_reference(path, "mp2019", model=model_of("mp2020", path))
     assert level(converted) == pytest.approx(convert(-2.1, SALT, "mp2020", "mp2019"))
+    atoms = salt()
+    atoms.info.update(e_form=-2.1, scale="mp2019")
+    write(stated := tmp_path / "stated.extxyz", atoms)
+    assert level(open_reference(stated, "mp2019", model=model_of("total", stated))) == -2.1
 
 
 def test_only_the_gga_rows_of_an_export_are_on_mp2020():
@@ -287,6 +291,7 @@ def test_entries_give_pymatgens_hull_however_they_are_held(tmp_path, corrected):
     (tmp_path / "list.json").write_text(json.dumps(records), encoding="utf-16")
     (tmp_path / "set.json.gz").write_bytes(gzip.compress(json.dumps({"entries": records}).encode()))
     (tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "array.jsonl").write_text(json.dumps(records, indent=1))
     half_raw = [*corrected[:5], raw_entries()[5]]
     for held in (*tmp_path.iterdir(), corrected, diagram, raw_entries(), half_raw):
         reference = open_reference(held, "mp2020", SYSTEMS)

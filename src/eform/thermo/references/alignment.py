@@ -52,6 +52,8 @@ class Listing(NamedTuple):
 
 def align(listing: Listing, wanted: Wanted) -> Reference:
     """Formation energies that the screen's candidates can be compared with, or a refusal."""
+    if listing.reference.scale not in (None, wanted.model_scale) and wanted.model_scale != "own":
+        listing = listing._replace(is_model_data=False)  # the model learnt it after a conversion
     source = _scale_of(listing, wanted)
     reference = replace(listing.reference, scale=source, screen_scale=wanted.scale)
     if source == "total" and listing.is_model_data and _on_another_zero(reference):

@@ -52,7 +52,7 @@ def as_entry(record: dict[str, Any]) -> Any:
         amounts: dict[str, float] = {}
         for species, amount in record["composition"].items():
             symbol = re.split("[^A-Za-z]", species)[0]  # without its charge
-            amounts[symbol] = amounts.get(symbol, 0) + amount
+            amounts[symbol] = amounts.get(symbol, 0) + float(amount)
         counts, atoms = reduced_counts(amounts), sum(amounts.values())
         energy, correction = float(record["energy"]), float(record.get("correction") or 0)
         require(math.isfinite(energy + correction), "its energy is not finite")

@@ -33,6 +33,7 @@ NAMES, BUILT_IN = ("matbench", "mp", "demo"), "builtin:"
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
 ASE_ENERGIES = re.compile(r"(ref_|dft_)?(free_)?energy", re.I)  # of whole cells
 # Matbench's layout is an object too, and is far too large to be read whole.
+MATBENCH_LAYOUT = re.compile(r'\s*{\s*"(data|index|columns)"')
 HOLDS_ENTRIES = re.compile(
     r'\s*(\[|{\s*"[A-Z])|.*?(Entry"|entries"|"composition"|"formula)', re.DOTALL
 )
@@ -102,7 +103,7 @@ def _file(path: Path, wanted: Wanted) -> Listing:
         return list_text(name, as_text(read_bytes(path)), wanted)
     if plain.endswith((".json", ".jsonl")):
         opening = read_opening(path).replace(b"\0", b"").decode("ascii", "ignore")
-        if HOLDS_ENTRIES.match(opening) and not re.match(r'\s*{\s*"(data|index|columns)"', opening):
+        if not opening or (HOLDS_ENTRIES.match(opening) and not MATBENCH_LAYOUT.match(opening)):
             return _content(name, _parse(as_text(read_bytes(path)), plain), wanted)
     return _data_set(DataSettings("file", str(path), wanted.label, per_cell=False), wanted)
 
@@ -117,7 +118,7 @@ def _lists_files(path: Path, label: str) -> bool:
 def _parse(text: str, name: str) -> Any:
     decoder = json.JSONDecoder(object_hook=as_entry)
     try:
-        if name.endswith(".jsonl"):
+        if name.endswith(".jsonl") and not text.lstrip().startswith("["):
             return [decoder.decode(line) for line in text.split("\n") if line.strip()]
         return decoder.decode(text)
     except (json.JSONDecodeError, RecursionError) as error:
