@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from ase.data import atomic_numbers
 
 from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold, published_folds, published_means
-from eform.reports.pages import BLUE, GREY, as_image, new_figure, write_page
+from eform.reports.pages import as_image, new_plot, number, parity_plot, periodic_table, write_page
 
 WORST_ROWS = 20
 
@@ -35,6 +34,8 @@ def write_report(folds: list[Fold], summary: dict[str, Any], path: Path) -> None
     rows["error"] = (rows.prediction - rows.target).abs()
     numbers, errors = [fold.number for fold in folds], ErrorUnit.of(folds)
     calibrated = all(fold.is_calibrated for fold in folds)
+    holders = rows.assign(element=rows.formula.map(re.compile("[A-Z][a-z]?").findall))
+    maes = holders.explode("element").groupby("element").error.mean()
     write_page(
         path,
         "matbench.html",
@@ -48,46 +49,26 @@ def write_report(folds: list[Fold], summary: dict[str, Any], path: Path) -> None
         networks=folds[0].config.get("members", 1),
         pretrained=any(model.config["init_from"] for fold in folds for model in fold.models),
         coverage=(rows.error <= INTERVAL_STDS * rows["std"]).mean() if calibrated else None,
-        overview=_overview(rows, folds, errors),
-        by_element=_by_element(rows, errors),
+        scored={fold.number: len(fold.scored_rows) for fold in folds},
+        parity=parity_plot(
+            rows.target, rows.prediction, "DFT", folds[0].target.unit or errors.name
+        ),
+        curves=_learning_curves(folds, errors),
+        elements=periodic_table(-(maes / (maes.quantile(0.95) or 1)).clip(upper=1)),
+        element_maes={z: number(mae, errors.digits - 2, errors.factor) for z, mae in maes.items()},
         worst=rows.nlargest(WORST_ROWS, "error").to_dict("records"),
     )
 
 
-def _overview(rows: pd.DataFrame, folds: list[Fold], errors: ErrorUnit) -> str:
-    figure = new_figure(11, 4.6)
-    parity, curves = figure.subplots(1, 2)
-    parity.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
-    size = 2 if len(rows) > 5000 else 10
-    parity.scatter(rows.target, rows.prediction, s=size, color=BLUE, alpha=0.4, linewidths=0)
-    unit = _plain(folds[0].target.unit or errors.name)
-    parity.set(title="Test rows", xlabel=f"DFT, {unit}", ylabel=f"predicted, {unit}")
+def _learning_curves(folds: list[Fold], errors: ErrorUnit) -> str:
+    axes = new_plot("epochs", f"MAE, {errors.name}")
     for fold in folds:
         history, colour = fold.history, f"C{fold.number}"
-        curves.plot(history.epochs, errors.factor * history.train_mae, color=colour, alpha=0.3)
+        axes.plot(history.epochs, errors.factor * history.train_mae, color=colour, alpha=0.3)
         checked = history.dropna(subset="val_mae")
         label, maes = f"fold {fold.number}", errors.factor * checked.val_mae
-        curves.plot(checked.epochs, maes, "o-", color=colour, ms=3, label=label)
-    curves.set(title="Validation, and training (faint)", xlabel="epochs")
-    curves.set_ylabel(f"MAE, {_plain(errors.name)}")
+        axes.plot(checked.epochs, maes, "o-", color=colour, ms=3, label=label)
     if any(len(fold.history) for fold in folds):
-        curves.set_yscale("log")
-    curves.legend()
-    return as_image(figure)
-
-
-def _by_element(rows: pd.DataFrame, errors: ErrorUnit) -> str:
-    holders = rows.assign(element=rows.formula.map(re.compile("[A-Z][a-z]?").findall))
-    mae = errors.factor * holders.explode("element").groupby("element").error.mean()
-    mae = mae.sort_index(key=lambda symbols: symbols.map(atomic_numbers))
-    figure = new_figure(11, 3)
-    axes = figure.subplots()
-    axes.bar(mae.index, mae, color=BLUE)
-    axes.set(ylabel=f"MAE, {_plain(errors.name)}", xlim=(-1, len(mae)))
-    axes.tick_params(axis="x", labelsize=7, rotation=90)
-    return as_image(figure)
-
-
-def _plain(text: str) -> str:
-    """Matplotlib would read what lies between two dollar signs as mathematics."""
-    return text.replace("$", r"\$")
+        axes.set_yscale("log")
+    axes.legend(frameon=False)
+    return as_image(axes)

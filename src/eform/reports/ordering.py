@@ -3,19 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from ase.data import chemical_symbols
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
+from ase.data import atomic_numbers
 
 from eform.evaluation.ordering.leaderboard import Standings
-from eform.reports.pages import table_positions, write_page
+from eform.reports.pages import number, periodic_table, write_page
 
 
 def write_report(standings: Standings, path: Path) -> None:
     lines = standings.leaderboard.to_dict("records")
-    structures = standings.rows.drop_duplicates("id")
     comparisons = standings.comparisons
     write_page(
         path,
@@ -23,8 +19,7 @@ def write_report(standings: Standings, path: Path) -> None:
         corpus=standings.corpus,
         caveat=standings.caveat,
         seen_by=standings.seen_by,
-        seen_rows=int(structures.seen.eq(True).sum()),
-        all_rows=len(structures),
+        all_rows=standings.rows.id.nunique(),
         lines=lines,
         comparisons=comparisons[comparisons.metric == "mean_spearman"].to_dict("records"),
         views=[_view(standings, line["potential"], line["mode"]) for line in lines],
@@ -36,17 +31,18 @@ def _view(standings: Standings, potential: str, mode: str) -> dict[str, Any]:
         table[(table.potential == potential) & (table["mode"] == mode)]
         for table in (standings.elements, standings.rows)
     )
-    spearman = dict(zip(elements.element, elements.spearman, strict=True))
-    cells, panels = [], []
-    for atomic_number, (row, column) in table_positions().items():
-        symbol = chemical_symbols[atomic_number]
-        value = spearman.get(symbol, np.nan)
-        colour = "#eeeeee" if np.isnan(value) else to_hex(colormaps["RdBu"](0.5 + 0.45 * value))
-        look = {"colour": colour, "ink": "#fff" if abs(value) > 0.65 else "#222"}
-        cells.append({"symbol": symbol, "row": row, "column": column, "spearman": value, **look})
-        if symbol in spearman:
-            panels.append(_panel(symbol, rows[(rows.element == symbol) & (rows.status == "done")]))
-    return {"potential": potential, "mode": mode, "cells": cells, "panels": panels}
+    spearman = elements.set_index("element").spearman
+    done = rows[rows.status == "done"]
+    return {
+        "potential": potential,
+        "mode": mode,
+        "cells": periodic_table(spearman.dropna().to_dict()),
+        "labels": {symbol: number(value, 2) for symbol, value in spearman.items()},
+        "panels": [
+            _panel(symbol, done[done.element == symbol])
+            for symbol in sorted(spearman.index, key=atomic_numbers.__getitem__)
+        ],
+    }
 
 
 def _panel(element: str, rows: pd.DataFrame) -> dict[str, Any]:

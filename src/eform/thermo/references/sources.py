@@ -27,7 +27,7 @@ from eform.thermo.references.record import Reference, System
 from eform.thermo.references.tables import list_table, list_text, meaning_of
 
 if TYPE_CHECKING:
-    from eform.potential.file import Model
+    from eform.potential.model import Model
 
 NAMES, BUILT_IN = ("matbench", "mp", "demo"), "builtin:"
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
@@ -45,7 +45,7 @@ def open_reference(
     systems: Sequence[System] | None = None,
     label: str = "e_form",
     reference_scale: str | None = None,
-    model: "Model | None" = None,
+    model: "Model[Any] | None" = None,
 ) -> Reference:
     """`reference` is `matbench` (None), `mp`, `demo`, a path, a table, or pymatgen's entries.
 
@@ -62,7 +62,7 @@ def open_reference(
         wanted = wanted._replace(
             model_scale=model.target.scale,
             model_data=model.provenance.get("data", {}).get("sha256"),
-            old_ytterbium=getattr(model, "has_old_ytterbium", model.target.scale == "mp2019"),
+            old_ytterbium=model.has_old_ytterbium,
         )
     if name := _built_in(reference):
         place, read = name, partial(_named, name)

@@ -1,0 +1,82 @@
+// A crystal as balls and sticks, which the pointer or the arrow keys turn.
+const SHORTEST_EDGE = 4.5, MOST_REPEATED = 64; // Å, and atoms: a small cell is repeated
+const BOND = 1.2; // times the shortest distance from either atom
+
+function latticeOf([a, b, c, ...angles]) {
+  const [alpha, beta, gamma] = angles.map((angle) => Math.cos((angle * Math.PI) / 180));
+  const sine = Math.sqrt(1 - gamma ** 2), y = (alpha - beta * gamma) / sine;
+  return [[a, 0, 0], [b * gamma, b * sine, 0], [c * beta, c * y, c * Math.sqrt(1 - beta ** 2 - y ** 2)]];
+}
+
+function sceneOf(row) {
+  const lattice = latticeOf(row.cell), bytes = Uint8Array.from(atob(row.packed), (c) => c.charCodeAt(0));
+  let repeats = row.cell.slice(0, 3).map((edge) => Math.ceil(SHORTEST_EDGE / edge));
+  if (repeats.reduce((atoms, n) => atoms * n, row.atoms) > MOST_REPEATED) repeats = [1, 1, 1];
+  const place = (shares) =>
+    [0, 1, 2].map((k) => shares.reduce((sum, share, i) => sum + (share - repeats[i] / 2) * lattice[i][k], 0));
+  const atoms = [];
+  for (let at = 0; at < bytes.length; at += 4) {
+    // An atom on a face is drawn on the opposite one too.
+    const [xs, ys, zs] = repeats.map((n, i) =>
+      Array.from({ length: n + 2 }, (_, k) => bytes[at + 1 + i] / 256 + k - 1).filter((s) => s > -0.03 && s < n + 0.03));
+    for (const x of xs) for (const y of ys) for (const z of zs) atoms.push({ number: bytes[at], at: place([x, y, z]) });
+  }
+  const gaps = atoms.map((a) => atoms.map((b) => Math.hypot(...a.at.map((x, k) => x - b.at[k])) || Infinity));
+  const nearest = gaps.map((all) => Math.min(...all));
+  const bonds = atoms.flatMap((a, i) =>
+    atoms.filter((b, j) => j < i && gaps[i][j] < BOND * Math.min(nearest[i], nearest[j])).map((b) => [a.at, b.at]));
+  const corner = (bits) => place([0, 1, 2].map((k) => (bits >> k) & 1));
+  const edges = [0, 1, 2, 3, 4, 5, 6].flatMap((bits) =>
+    [1, 2, 4].filter((bit) => !(bits & bit)).map((bit) => [corner(bits), corner(bits | bit)]));
+  return { atoms, bonds, edges };
+}
+
+const colourOf = (number) => `rgb(${data.colours[number] ?? [200, 200, 200]})`;
+
+function drawStructure(row) {
+  const [a, b, c, ...angles] = row.cell;
+  const caption = html("figcaption", html("b", "Structure"));
+  for (const symbol of Object.keys(row.shares)) {
+    const swatch = Object.assign(html("span"), { className: "swatch" });
+    swatch.style.background = colourOf(data.symbols.indexOf(symbol));
+    caption.append(swatch, symbol);
+  }
+  const cell = `${row.atoms} atom${row.atoms > 1 ? "s" : ""} in a cell of ${a} × ${b} × ${c} Å, at ${angles.map((x) => fixed(x, 1) + "°").join(", ")}.`;
+  if (!row.packed) return html("figure", caption, html("p", `${cell} That is too many to draw.`));
+
+  const { atoms, bonds, edges } = sceneOf(row);
+  const radius = (atom) => 0.2 + 0.2 * data.radii[atom.number];
+  const points = [...atoms.map((atom) => atom.at), ...edges.flat()];
+  const zoom = HEIGHT / 2 / (Math.max(...points.map((point) => Math.hypot(...point))) + 0.7);
+  const picture = canvas(`The structure of ${row.formula}`);
+  let [spin, tilt] = [0.4, 0.3];
+  function project([x, y, z]) {
+    const [across, away] = [x * Math.cos(spin) + y * Math.sin(spin), y * Math.cos(spin) - x * Math.sin(spin)];
+    const [up, near] = [z * Math.cos(tilt) + away * Math.sin(tilt), z * Math.sin(tilt) - away * Math.cos(tilt)];
+    return [WIDTH / 2 + zoom * across, HEIGHT / 2 - zoom * up, near];
+  }
+  function turn(right, down) {
+    [spin, tilt] = [spin - right / 100, tilt + down / 100];
+    const stick = (ends, kind) => {
+      const [from, to] = ends.map(project);
+      return [Math.min(from[2], to[2]) - 0.01, line(from, to, kind)];
+    };
+    const ball = (atom) => {
+      const [cx, cy, near] = project(atom.at);
+      return [near, svg("circle", { cx, cy, r: zoom * radius(atom), fill: colourOf(atom.number) })];
+    };
+    const shapes = [...edges.map((ends) => stick(ends)), ...bonds.map((ends) => stick(ends, "bond")), ...atoms.map(ball)];
+    picture.replaceChildren(...shapes.sort((one, other) => one[0] - other[0]).map(([, shape]) => shape));
+  }
+  turn(0, 0);
+  picture.classList.add("structure");
+  picture.tabIndex = 0;
+  picture.onpointerdown = (event) => picture.setPointerCapture(event.pointerId);
+  picture.onpointermove = (event) => event.buttons && turn(event.movementX, event.movementY);
+  picture.onkeydown = (event) => {
+    const step = { ArrowLeft: [-15, 0], ArrowRight: [15, 0], ArrowUp: [0, -15], ArrowDown: [0, 15] }[event.key];
+    if (step) turn(...step);
+    return !step;
+  };
+  return html("figure", caption, picture, html("small", `${cell} Drag to turn it.`));
+}
