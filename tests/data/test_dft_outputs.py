@@ -125,6 +125,7 @@ def test_a_folder_is_read_whatever_its_files_are_called_and_packed_in(tmp_path):
         archive.writestr("OUTCAR", outcar())
     files = {
         "a.pwo": pw_output(),
+        "powershell.txt": pw_output().encode("utf-16"),
         "b.out.xz": lzma.compress(pw_output().encode()),
         "job.o123": "modules loaded\n" + pw_output(),
         "vasprun.xml.relax1.bz2": bz2.compress(vasprun().encode()),
@@ -139,6 +140,40 @@ def test_a_folder_is_read_whatever_its_files_are_called_and_packed_in(tmp_path):
     )
     assert reading.left_out == {"crashed/OUTCAR": {"cut off before its end": 1}}
     assert "INCAR" in reading.table()
+
+
+GPAW = """
+  ___ ___ ___ _ _ _
+Positions:
+   0 Cu     0.000000    0.000000    0.000000    ( 0.0000,  0.0000,  0.0000)
+
+Unit cell:
+           periodic     x           y           z      points  spacing
+  1. axis:    yes    2.500000    0.000000    0.000000    16     0.1562
+  2. axis:    yes    0.000000    2.500000    0.000000    16     0.1562
+  3. axis:    yes    0.000000    0.000000    2.500000    16     0.1562
+
+Energy contributions relative to reference atoms: (reference = -45000.0)
+
+Kinetic:         +7.0
+Potential:       -8.0
+External:        +0.0
+XC:              -2.0
+Entropy (-ST):   -0.5
+Local:           +0.0
+--------------------------
+Free energy:     -3.5
+Extrapolated:    -3.25
+
+Forces in eV/Ang:
+  0 Cu    0.25000    0.00000    0.00000
+
+"""
+
+
+def test_another_codes_output(tmp_path):
+    table = read(tmp_path, {"gpaw.txt": GPAW}).table
+    assert (table.labels.tolist(), table.forces.tolist()) == ([-3.5], [[0.25, 0, 0]])
 
 
 def test_a_stored_run_keeps_the_rows_that_it_began_with(tmp_path):

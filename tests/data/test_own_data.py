@@ -32,6 +32,8 @@ def folder(tmp_path):
         b"007   -1.5\nmp-2  2.5e-1\n",
         b',id,gap,e_form\n0,"007",3,-1.5\n1,mp-2,1,0.25\n',
         b",id,e_form\n,007,-1.5\n,mp-2,0.25\n",
+        b"id,,E Form,Remarks\n007,,-1.5,new\nmp-2,,0.25\n",
+        b"id,e_form\n007,-1.5\nid,e_form\nmp-2,0.25\n",
         b"E_FORM,ID\n-1.5,007\n0.25,mp-2\n",
     ],
 )
@@ -52,6 +54,7 @@ def test_id_prop_as_people_keep_it(folder, content):
         ("007,1,2\n", "row 1 .* ambiguous"),
         ("id,a,b\n007,1,2\n", "columns .* ambiguous"),
         ("007,1\nmp-2,0,25\n", "row 2 has 3 columns"),
+        ('007,"1,250"\nmp-2,2.5\n', "row 1: the comma in 1,250 may mark thousands"),
         ("id,target\n", "no rows"),
     ],
 )

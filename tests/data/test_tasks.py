@@ -43,6 +43,26 @@ def test_the_table_agrees_with_matbench_and_matminer():
             assert task.test_ids(fold) == splits[task.dataset][f"fold_{fold}"]["test"]
 
 
+def test_the_published_folds_of_is_metal_are_ours_for_some_order_of_its_classes():
+    """The labels are not published with the folds, but each class's own sequence is then fixed."""
+    task = TASKS["mp_is_metal"]
+    splits = published("matbench", "matbench_v0.1_validation.json")["splits"][task.dataset]
+    share = published("matbench", "matbench_v0.1_dataset_metadata.json")[task.dataset]["frac_true"]
+    fold_of = {row: fold for fold in range(5) for row in splits[f"fold_{fold}"]["test"]}
+    official = [fold_of[task.id(row)] for row in range(task.rows)]
+
+    def interleaves(count):
+        folds = stratified_test_folds(np.arange(task.rows) < count).tolist()
+        first, second, taken = [*folds[:count], -1], [*folds[count:], -1], {0}
+        for row, fold in enumerate(official):
+            stayed = {n for n in taken if second[row - n] == fold}
+            taken = stayed | {n + 1 for n in taken if first[n] == fold}
+        return bool(taken)
+
+    metals = round(share * task.rows)
+    assert interleaves(metals) != interleaves(task.rows - metals)
+
+
 @pytest.mark.parametrize("first", [False, True])
 def test_classes_are_split_as_matbench_splits_them(first):
     classes = np.r_[first, np.random.default_rng(0).random(1002) < 0.43]

@@ -11,7 +11,7 @@ from ase import Atoms
 from eform.data.frame_labels import FrameLabels
 from eform.data.frame_labels import frame_values as frame_values  # bridge
 from eform.data.reading import SHOWN, Reading
-from eform.data.settings import ENERGY_NAMES, NO_KEY, DataSettings
+from eform.data.settings import NO_KEY, DataSettings
 from eform.data.table import Row, as_label
 from eform.errors import InputError, require
 from eform.io.folders import File, open_file, walk, with_members
@@ -27,7 +27,7 @@ LABELLED = ("extxyz", "traj", "db", "lammps-dump", "zip", *OUTPUTS)
 
 
 def frame_files(folder: Path, rules: int) -> list[File]:
-    """The files below a folder, in order of path."""
+    """The files below a folder, in order of path. Rules 1 knew fewer, and followed no link."""
     files = sorted(walk(folder, every_step=True), key=lambda file: file.path)
     if rules > 1:
         return files
@@ -36,6 +36,7 @@ def frame_files(folder: Path, rules: int) -> list[File]:
         for file in files
         if format_of(file.path.name) in ("extxyz", "traj", "db", *OUTPUTS[:3])
         and not (file.kind == "vasp-out" and any(file.path.parent.glob("vasprun.xml*")))
+        and file.path.parent.resolve() == folder.resolve() / file.path.parent.relative_to(folder)
     ]
 
 
@@ -116,10 +117,10 @@ def crystal_rows(
                 raise InputError(str(entry.error))
             labels = FrameLabels(entry.atoms, settings, note=reading.note)
             keys = list(labels.values)
-            if (value := labels.find(name)) is None:
+            if (value := labels.find(name, *["REF_energy"] * (not settings.label))) is None:
                 raise InputError(f"it has no {name}; set data.label to one of its keys: {keys}")
             label: float | None = as_label(value)
-            if settings.is_energy and ENERGY_NAMES.search(name) and not isinstance(label, bool):
+            if settings.is_energy and not isinstance(label, bool):
                 label = labels.energy(per_cell)
             elif per_cell:
                 label = as_label(value) / len(entry.atoms)

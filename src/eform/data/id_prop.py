@@ -1,5 +1,6 @@
 """`id_prop.csv`, as users of CGCNN and ALIGNN keep it."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -54,7 +55,7 @@ def read_listing(path: Path, label: str) -> tuple[str | None, list[Listed]]:
         raise InputError("the table has no rows")
     first = header or rows[0].cells
     if header:
-        id_column, label_column, fold_column = _named_columns(header, label)
+        id_column, label_column, fold_column = _named_columns(header, rows[0].cells, label)
     elif len(first) <= 2:
         first, id_column, label_column, fold_column = ["id", label], 0, 1, None
     else:
@@ -84,6 +85,12 @@ def read_listing(path: Path, label: str) -> tuple[str | None, list[Listed]]:
         listed[found[0]] = Listed(
             line, row_id, found[0], target, None if fold is None else int(fold)
         )
+    commas = [(line, cells[label_column]) for line, cells in rows if "," in cells[label_column]]
+    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for _, text in commas):
+        line, text = commas[0]
+        raise InputError(
+            f"row {line}: the comma in {text} may mark thousands: write a point, or none"
+        )
     return header[label_column] if header else None, list(listed.values())
 
 
@@ -99,7 +106,7 @@ def listed_rows(listed: list[Listed], settings: DataSettings) -> Iterator[Row]:
         )
 
 
-def _named_columns(header: list[str], label: str) -> tuple[int, int, int | None]:
+def _named_columns(header: list[str], sample: list[str], label: str) -> tuple[int, int, int | None]:
     names = [name.lower() for name in header]
     if label.lower() not in names:  # a unit may follow the name
         names = [name.replace("[", "(").partition("(")[0].strip() for name in names]
@@ -112,6 +119,8 @@ def _named_columns(header: list[str], label: str) -> tuple[int, int, int | None]
     ids = [names.index(name) for name in ID_COLUMNS if name in names]
     ids += [index for index in named if index not in targets]
     targets = targets or [index for index in named if index != ids[0]]
+    if len(targets) > 1:  # columns of text are remarks
+        targets = [i for i in targets if sample[i:] and number(sample[i]) is not None]
     if len(targets) != 1 or not ids:
         raise InputError(
             f"it names the columns {header}, so the target is ambiguous: set data.label"

@@ -12,7 +12,7 @@ from eform.potential.target import ENERGY_UNIT, Target
 NO_KEY = "none"
 # Where yz, xz and xy stand among six numbers.
 SHEAR_ORDERS = {"ase": [3, 4, 5], "vasp": [4, 5, 3], "lammps": [5, 4, 3]}
-ENERGY_NAMES = re.compile(r"e_?form|formation|energy|enthalpy|hull|^(e_?f|d_?[eh]_?f?|e)$", re.I)
+ENERGY_NAMES = re.compile(r"e[_ ]?form|formation|energy|enthalpy|hull|^(e_?f|d_?[eh]_?f?|e)$", re.I)
 PROPERTY_NAMES = re.compile(
     r"gap|modul|vrh|^(log\d*_?)?(bulk|shear)$|poisson|hardness|dielectric|refractive|phonon|"
     r"phdos|frequenc|conductiv|capacity|seebeck|temperature|density|volume|magmom|magneti[sz]ation",

@@ -79,11 +79,11 @@ def _read(name: str, open_file: Callable[[], IO[bytes]], opening: int | None = N
     return bytes(content)
 
 
-def as_text(content: bytes) -> str:
+def as_text(content: bytes, may_hold_nuls: bool = False) -> str:
     """UTF-8, or what a byte-order mark says, with Unix line ends."""
     text: str = webencodings.decode(content, "utf-8")[0]
-    # Joining files leaves marks inside the text, and DOS programs end it with Ctrl-Z.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    if "\0" in text:
+    if "\0" in text and not may_hold_nuls:
         raise InputError("it is binary, or UTF-16 without a byte-order mark: save it as UTF-8")
+    # Joining files leaves marks inside the text, and DOS programs end it with Ctrl-Z.
+    text = text.replace("\0", "").replace("\ufeff", "").rstrip("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eform.errors import InputError, printable
-from eform.io.content import open_archive, read_bytes, read_member
+from eform.io.content import as_text, open_archive, read_bytes, read_member
 from eform.io.formats import OPENING_BYTES, format_by_opening, format_of, unpacked_name
 
 Read = Callable[..., bytes]  # the content or, given a size, its start
@@ -72,7 +72,8 @@ def _refuse(error: InputError) -> bytes:
 
 def _file(source: str, read: Read, path: Path) -> File:
     try:
-        kind = format_of(Path(source).name) or format_by_opening(read(OPENING_BYTES))
+        kind = format_of(Path(source).name)
+        kind = kind or format_by_opening(as_text(read(OPENING_BYTES), may_hold_nuls=True))
     except (InputError, OSError):
         kind = None
     return File(printable(source), kind, read, path)

@@ -28,14 +28,14 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # with the module 
 OUTPUTS = ("vasp-xml", "vasp-out", "espresso-out", "aims-output", "castep-castep", "gpaw-out")
 OPENING_BYTES = 2**16
 _OPENINGS = {
-    "espresso-out": rb"^[ \t]*Program PWSCF",
-    "vasp-xml": rb"\A\s*(<\?xml.*\s*)?<modeling>",
-    "vasp-out": rb"\A\s*vasp\.\d.*\n\s*executed on",
-    "aims-output": rb"^[ \t]*Invoking FHI-aims",
-    "gpaw-out": rb"^  ___ ___ ___ _ _ _",
-    "lammps-dump": rb"\A\s*ITEM: (TIME|UNITS)",
-    "lammps-data": rb"^[ \t]*\d+[ \t]+atom types\b",
-    "espresso-in": rb"(?i)^[ \t]*&system\b",
+    "espresso-out": r"^[ \t]*Program PWSCF",
+    "vasp-xml": r"\A\s*(<\?xml.*\s*)?<modeling>",
+    "vasp-out": r"\A\s*vasp\.\d.*\n\s*executed on",
+    "aims-output": r"^[ \t]*Invoking FHI-aims",
+    "gpaw-out": r"^  ___ ___ ___ _ _ _",
+    "lammps-dump": r"\A\s*ITEM: (TIME|UNITS)",
+    "lammps-data": r"^[ \t]*\d+[ \t]+atom types\b",
+    "espresso-in": r"(?i)^[ \t]*&system\b",
 }
 
 
@@ -59,8 +59,7 @@ def format_of(name: str) -> str | None:
     return "vasp-out" if is_outcar else None
 
 
-def format_by_opening(content: bytes) -> str | None:
-    opening = content[:OPENING_BYTES].removeprefix(b"\xef\xbb\xbf")
-    if opening.startswith(b"#!"):  # a job script, which may hold an input
+def format_by_opening(opening: str) -> str | None:
+    if opening.startswith("#!"):  # a job script, which may hold an input
         return None
     return next((kind for kind, mark in _OPENINGS.items() if re.search(mark, opening, re.M)), None)

@@ -114,10 +114,10 @@ def _refusal(file: File, error: Exception) -> InputError:
 
 def _parsers(file: File, every_step: bool) -> Iterator[Parser]:
     kind = file.kind
-    if kind is None and os.path.exists(file.path):  # noqa: PTH110
+    content = file.read() if kind else file.read(1)  # which refuses a missing or empty file
+    if kind is None:
         names = ", ".join([*formats.SUFFIXES, *formats.READ_ONLY_SUFFIXES])
         raise InputError(f"it has no known format: POSCAR, a DFT code's output, LAMMPS, {names}")
-    content = file.read()
     if kind == "zip":
         raise InputError("it is an archive inside an archive: unpack the outer one")
     # Each format imports its own parser: `ase.io` alone takes a second.
@@ -155,13 +155,13 @@ def _parsers(file: File, every_step: bool) -> Iterator[Parser]:
     elif kind in formats.OUTPUTS:
         from eform.io.calculations import last_structure, read_steps
 
-        text = as_text(content.replace(b"\0", b""))  # VASP may print uninitialised bytes
+        text = as_text(content, may_hold_nuls=True)  # VASP may print uninitialised bytes
         steps = read_steps(text, kind) if every_step else [last_structure(text, kind, file.source)]
         yield from (partial(_parsed, step) for step in steps)
     else:
         from eform.io.ase_files import read_ase_file
 
-        found = read_ase_file(as_text(content).encode() if kind == "json" else content, str(kind))
+        found = read_ase_file(as_text(content).encode() if kind == "json" else content, kind)
         yield from (partial(_parsed, atoms) for atoms in found)
 
 

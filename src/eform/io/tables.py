@@ -3,8 +3,6 @@
 import csv
 import math
 from collections.abc import Callable
-from itertools import takewhile
-from operator import not_
 from typing import NamedTuple
 
 from eform.errors import InputError
@@ -56,10 +54,14 @@ def split_table(text: str, is_key: CellTest, is_column: CellTest) -> Table:
     header, faulty = _head(rows[:first], width, is_key, is_column)
     # Tables that were joined repeat their header.
     rows = faulty + [r for r in rows[first:] if not _is_comment(r, is_key) and r.cells != header]
-    # A spreadsheet's table need not start in its first column.
-    kept = filter(None, [header, *(row.cells for row in rows)])
-    margin = min((len(list(takewhile(not_, cells))) for cells in kept), default=0)
-    return Table(header and header[margin:], [Row(line, cells[margin:]) for line, cells in rows])
+    # A spreadsheet's table may have empty columns before or within it.
+    filled = {i for row in rows for i, cell in enumerate(row.cells) if cell}
+    filled |= {i for i, name in enumerate(header or ()) if name}
+
+    def kept(cells: list[str]) -> list[str]:
+        return [cell for i, cell in enumerate(cells) if i in filled]
+
+    return Table(header and kept(header), [Row(line, kept(cells)) for line, cells in rows])
 
 
 def number(cell: object) -> float | None:
@@ -73,7 +75,9 @@ def number(cell: object) -> float | None:
 
 def _split(lines: list[str], separator: str) -> list[Row]:
     trimmed = ("" if line.lower().startswith("sep=") else line.strip(" ") for line in lines)
-    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        (f"{line}\n" for line in trimmed), delimiter=separator, skipinitialspace=True
+    )
     try:
         rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
