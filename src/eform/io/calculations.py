@@ -63,6 +63,8 @@ def read_steps(text: str, kind: str) -> Iterator[Step]:
             yield from _espresso_steps(run)
     else:
         flaw = UNCONVERGED if _OTHER_UNCONVERGED.search(text) else None
+        if kind == "gpaw-out":  # ASE keeps only the energy at zero smearing
+            text = text.replace("\nFree energy:", "\nExtrapolated:")
         with warnings.catch_warnings(action="ignore"):  # ASE repeats the code's own
             found = list(ioformats[kind].read(_Text(text), slice(None)))
         yield from (_step(partial(lambda atoms: atoms, atoms), flaw) for atoms in found)
@@ -172,6 +174,7 @@ def _outcar_steps(text: str) -> Iterator[Step]:
 
 
 def _espresso_steps(text: str) -> Iterator[Step]:
+    text = re.sub("ATOMIC_POSITIONS(?=:| card)", "", text)  # in a message, which starts no step
     steps = re.split("(?=ATOMIC_POSITIONS)", re.sub(r"\*{4,}", " nan ", text))
     threshold = _number("convergence threshold *=", steps[0], np.inf, 0)
     whole = _Text(_PW_BANDS.sub("", "".join(map(_with_last_energy, steps))))

@@ -17,6 +17,7 @@ from eform.structure.record import OCCUPANCY_TOLERANCE
 
 _SYMBOLS = frozenset(chemical_symbols[1:])
 _NAMES = {name.lower(): symbol for name, symbol in zip(atomic_names, chemical_symbols, strict=True)}
+_ORDER_IT = "give an ordered structure, or find its orderings with `eform search`"
 _HOLDS_HYDROGEN = re.compile(r"O-?H|O-?W|Wat", re.I)
 
 
@@ -51,7 +52,7 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
     for code in dict.fromkeys(codes):
         if _is_mixed(code, is_type=bool(kinds[0])):
             name = names[codes.index(code)]
-            raise InputError(f"site {name} is disordered ({code}): give an ordered structure")
+            raise InputError(f"site {name} is disordered ({code}): {_ORDER_IT}")
     share_of = {share: number(share or "1") for share in set(shares)}
     occupancy = np.array([share_of[share] for share in shares])
     present = occupancy != 0
@@ -65,7 +66,7 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         site = np.flatnonzero(np.abs(places - places[partial[0]]).max(axis=1) < 1e-3)
         mix = ", ".join(f"{(*candidates(codes[i]), codes[i])[0]} {occupancy[i]:g}" for i in site)
         name = "/".join(dict.fromkeys(names[i] for i in site))
-        raise InputError(f"site {name} is disordered ({mix}): give an ordered structure")
+        raise InputError(f"site {name} is disordered ({mix}): {_ORDER_IT}")
     if not (kept := np.flatnonzero(present).tolist()):
         raise InputError("none of its sites holds an atom")
     fractional = places[kept] if system == "fract" else _fractional(block, places[kept], cell)
