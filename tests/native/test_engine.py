@@ -16,6 +16,7 @@ from engine_builds import LoadedEngine, builds_to_test, engine_build
 from hypothesis import given
 from hypothesis import strategies as st
 from support import FIXTURES, SMALL, random_crystal, random_network, salt
+from torch.nn.utils.parametrize import register_parametrization
 
 import eform
 from eform.data.packing import pad
@@ -258,6 +259,17 @@ def test_the_library_reads_every_stored_model_itself(path):
     for name, ours in (("energies", energies), ("forces", forces)):
         each = [np.concatenate([getattr(one, name) for one in member]) for member in members]
         assert ours == pytest.approx(np.mean(each, axis=0), abs=1e-12)
+
+
+def test_a_parametrized_weight_gets_its_gradient():
+    network, graph = random_network(SMALL), build_graph(awkward_cells(), GRAPH)
+    register_parametrization(network, "element_embedding", torch.nn.Linear(16, 16))
+    weights = list(network.parameters())
+    ours = NativePasses(network).energies(graph)
+    theirs = network(*network_inputs(graph), len(graph.nodes))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(one.sum(), weights) for one in (ours, theirs)), rtol=1e-3, atol=1e-3
+    )
 
 
 def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():

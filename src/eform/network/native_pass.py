@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -26,19 +27,22 @@ class NativePasses:
 
     def __init__(self, network: Network, bf16: bool = False) -> None:
         self.network, self.bf16 = network, bf16
-        self._record = Weights.of(network.state_dict(), vars(network.settings))
+        # A weight that is parametrized has another name in its own network's state dict.
+        with torch.random.fork_rng(devices=[]):
+            plain = Network(network.settings).state_dict()
+        self._record, self._read = Weights.of(plain, vars(network.settings)), attrgetter(*plain)
         # A workspace holds a pass's tape until its gradient is taken, and then serves another.
         self._idle: dict[bool, list[Workspace]] = {False: [], True: []}
-        self._join: Callable[[Network], Tensor] = _joined_weights
+        self._join: Callable[[], Tensor] = self._joined_weights
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
         """Passes within it share one copy of the weights, and need one backward pass together."""
-        self._join = cache(_joined_weights)
+        self._join = cache(self._joined_weights)
         try:
             yield
         finally:
-            self._join = _joined_weights
+            self._join = self._joined_weights
 
     def energies(self, graph: CrystalGraph) -> Tensor:
         """Each node's atomic energy, [N]."""
@@ -49,9 +53,13 @@ class NativePasses:
         energies, by_vector, by_radius = self._apply(graph, with_forces=True)
         return EnergyForcesVirial(energies, *forces_and_virial(graph, by_vector, by_radius))
 
+    def _joined_weights(self) -> Tensor:
+        """Autograd carries this row's gradient back to the network's own weights."""
+        return torch.cat([one.flatten() for one in self._read(self.network)]).float()
+
     def _apply(self, graph: CrystalGraph, with_forces: bool) -> tuple[Tensor, ...]:
         outputs: tuple[Tensor, ...] = _Step.apply(
-            self._join(self.network),
+            self._join(),
             self._record,
             self.bf16,
             graph,
@@ -59,11 +67,6 @@ class NativePasses:
             self._idle[with_forces],
         )
         return outputs
-
-
-def _joined_weights(network: Network) -> Tensor:
-    """Autograd carries this row's gradient back to the network's own weights."""
-    return torch.cat([one.flatten() for one in network.state_dict(keep_vars=True).values()]).float()
 
 
 def _address(tensor: Tensor | None) -> c_void_p | None:
