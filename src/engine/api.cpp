@@ -119,7 +119,7 @@ eform_status eform_new_model(const eform_weights* weights, const eform_radius* r
     return make_model(model, [&](eform_model& made) {
         require(radius->neighbors > 0 && radius->shell_width > 0 && radius->max_radius > 0,
                 "neighbors, shell_width and max_radius must be positive");
-        made.description.radius = *radius;
+        made.description.radius = *radius, made.description.knows_forces = true;
         std::fill_n(made.description.knows + 1, EFORM_ELEMENTS - 1, true);
         made.add_member(*weights);
     });

@@ -8,6 +8,7 @@
 
 struct eform_model {
     eform_description description{};
+    double reference_energies[EFORM_ELEMENTS] = {};  // too large for the networks' floats
 
     virtual ~eform_model() = default;
     virtual void add_member(const eform_weights& weights) = 0;

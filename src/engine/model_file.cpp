@@ -89,7 +89,8 @@ public:
             std::string_view name = contents.names()[n];
             if (name.substr(0, prefix.size()) != prefix) continue;
             name.remove_prefix(prefix.size());
-            if (name.find('/') == name.npos && name != "__metadata__" && name != "trained_rows")
+            if (name.find('/') == name.npos && name != "__metadata__" && name != "trained_rows" &&
+                name != "reference_energies")
                 add(name, contents.items()[n], data, unread);
         }
         require(std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); }),
@@ -100,6 +101,15 @@ public:
         return {network, int32_t(tensors.size()), tensors.data(), values.data()};
     }
 };
+
+void read_references(const Json& entry, std::string_view data, double (&energies)[EFORM_ELEMENTS]) {
+    const std::vector<Json>& ends = entry["data_offsets"].items();
+    require(
+        entry["dtype"].string() == "F64" && ends.size() == 2 &&
+            ends[1].integer(0, data.size()) - ends[0].integer(0, data.size()) == sizeof energies,
+        "its reference energies are not one for each element");
+    std::memcpy(energies, &data[ends[0].integer(0, data.size())], sizeof energies);
+}
 
 void read(const char* path, eform_model& model) {
     std::string bytes = read_bytes(path);
@@ -126,6 +136,10 @@ void read(const char* path, eform_model& model) {
     const eform_network network = read_network(header["network"]);
     const std::string_view data = std::string_view(bytes).substr(8 + length);
     const int members = format < 2 ? 1 : header["members"].integer(1, MAX_MEMBERS);
+    const Json* relaxes = header["provenance"].find("relaxes");
+    model.description.knows_forces = relaxes && relaxes->is("true");
+    if (const Json* entry = contents.find("reference_energies"))
+        read_references(*entry, data, model.reference_energies);
     int64_t unread = data.size() / sizeof(float);
     for (int index = 0; index < members; index++)
         model.add_member(Member(index, contents, data, unread).weights(network));

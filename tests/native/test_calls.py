@@ -1,5 +1,6 @@
 """The engine among threads, forks and signals, and the choice between it and PyTorch."""
 
+import ctypes
 import logging
 import os
 import shutil
@@ -7,6 +8,8 @@ import signal
 import sys
 import threading
 import time
+from ctypes import c_int32, c_void_p
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ import eform
 from eform.native import choice, library, threads
 from eform.native.choice import is_native
 from eform.native.inference import NativeEngine
+from eform.native.records import address
 from eform.network.eform import NetworkSettings
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import as_crystal
@@ -162,3 +166,32 @@ def test_a_setting_forces_either_engine(monkeypatch):
         is_native("fast")
     monkeypatch.setenv("EFORM_ENGINE", "torch")
     assert (is_native("auto"), is_native("native")) == (False, True)
+
+
+def test_threads_sleep_while_they_wait_for_a_slow_exchange():
+    """One process of a simulation may wait long for another, and must not burn a quota then."""
+    engine, atoms, burnt = engine_of(replace(SMALL, cell_mean=False)), 64, []
+
+    @ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
+    def exchange(*_):
+        before = time.process_time()
+        time.sleep(0.1)
+        burnt.append(time.process_time() - before)
+
+    class Domain(ctypes.Structure):
+        _fields_ = (
+            *(("owned", c_int32), ("ghosts", c_int32), ("arrays", c_void_p * 4)),
+            *(("mask", c_int32), ("reach", ctypes.c_double), ("hooks", type(exchange) * 3)),
+        )
+
+    lone = (
+        np.ones(atoms, np.int32),
+        np.zeros((atoms, 3)),
+        np.zeros(atoms, np.int32),
+        np.zeros(atoms),
+    )
+    domain = Domain(atoms, 0, tuple(map(address, lone)), -1, 9.0, (exchange, exchange))
+    outputs = np.empty(atoms), np.empty((atoms, 3)), np.empty(6), None
+    results = (c_void_p * 4)(*map(address, outputs))
+    library.Workspace().call("evaluate_domain", engine._model, ctypes.byref(domain), 8, results)
+    assert len(burnt) == 2 * SMALL.blocks and min(burnt) < 0.002

@@ -55,7 +55,7 @@ typedef struct {
     eform_radius radius;
     int32_t members;    /* the results are the mean over this many networks */
     int32_t halo_width; /* floats in a row of `eform_domain`'s exchanges */
-    uint8_t knows[EFORM_ELEMENTS];
+    uint8_t knows[EFORM_ELEMENTS], knows_forces; /* what it was trained on */
 } eform_description;
 
 /* A tensor of one dimension has one row. */

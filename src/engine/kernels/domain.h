@@ -51,7 +51,8 @@ inline void evaluate_domain(const Model& model, const eform_domain& domain, int 
 
     const int64_t atoms = domain.owned + domain.ghosts;
     Point* forces = (Point*)results.forces;
-    std::fill_n(results.energies, domain.owned, 0.0);
+    for (int atom = 0; atom < domain.owned; atom++)
+        results.energies[atom] = model.reference_energy(domain.numbers[atom]);
     std::fill_n(forces, atoms, Point{});
     if (results.atom_virials) std::fill_n(results.atom_virials, 6 * atoms, 0.0);
     const double share = 1.0 / model.members.size();

@@ -17,6 +17,10 @@ struct Model : eform_model {
         description.halo_width = members[0].shape.edge_width;
     }
 
+    double reference_energy(int64_t number) const {
+        return knows(&number, 1) ? reference_energies[number] : 0;
+    }
+
     template <class Number>
     bool knows(const Number* numbers, int64_t atoms) const {
         return std::all_of(numbers, numbers + atoms, [&](Number number) {
@@ -118,7 +122,8 @@ public:
 
     void run(std::vector<Worker>& workers, int threads, const int32_t* stop) const {
         const int64_t atoms = first_atom.back();
-        std::fill_n(results.energies, atoms, 0.0);
+        for (int64_t atom = 0; atom < atoms; atom++)
+            results.energies[atom] = model.reference_energy(crystals.numbers[atom]);
         if (results.forces) {
             std::fill_n(results.forces, 3 * atoms, 0.0);
             std::fill_n(results.virials, 9 * int64_t(crystals.count), 0.0);

@@ -1,0 +1,1 @@
+"""eform inside other programs."""

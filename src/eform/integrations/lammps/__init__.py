@@ -1,0 +1,1 @@
+"""`pair_style eform`: its plugin, and the files that a simulation needs."""
