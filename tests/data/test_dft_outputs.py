@@ -122,11 +122,12 @@ def test_outputs_that_were_joined_keep_their_own_elements(tmp_path):
 
 def test_a_folder_is_read_whatever_its_files_are_called_and_packed_in(tmp_path):
     with zipfile.ZipFile(tmp_path / "more.zip", "w") as archive:
-        archive.writestr("OUTCAR", outcar())
+        archive.writestr("OUTCAR", outcar().replace("Br", "Cl"))
+        archive.writestr("a.pwo", pw_output())
     files = {
         "a.pwo": pw_output(),
         "powershell.txt": pw_output().encode("utf-16"),
-        "b.out.xz": lzma.compress(pw_output().encode()),
+        "b.out.xz": lzma.compress(pw_output().replace("Br", "Cl").encode()),
         "job.o123": "modules loaded\n" + pw_output(),
         "vasprun.xml.relax1.bz2": bz2.compress(vasprun().encode()),
         "OUTCAR.relax1": outcar(),

@@ -87,6 +87,7 @@ def virials(table):
         (lambda t: {"stress": -1e4 * t.stress / GPa}, "data.stress_unit=bar"),
         (lambda t: {"stress": -t.stress}, "set data.stress_sign=-1"),
         (lambda t: {"stress": noise(t.stress, 5)}, "far too large: set data.stress_unit"),
+        (lambda t: {"stress": np.r_[1602 * t.stress[:1], t.stress[1:]]}, "stress_unit=kbar"),
         (virials, "data.virial"),
         (in_vasps_order, "data.stress_order=vasp"),
         (lambda t: {"forces": -t.forces}, "set data.forces_sign=-1"),
@@ -125,6 +126,11 @@ def test_the_table_gives_mean_absolute_differences(honest):
     assert lines[1].split()[2] == "23"
 
 
-def test_a_sample_spans_the_rows(honest):
-    rows = sample_rows(honest[0], np.repeat(np.arange(24), 100))
-    assert (len(rows), len(set(rows))) == (MOST_FRAMES, 24)
+def test_a_sample_spans_the_rows_and_holds_the_outliers(honest):
+    table, candidates = honest[0], np.r_[np.repeat(np.arange(23), 100)[:1000], 23, 10:23]
+    table = replace(
+        table, stress=table.stress * np.where(np.arange(24) == 23, 1e3, 1)[:, None, None]
+    )
+    rows = sample_rows(table, candidates)
+    assert len(rows) <= MOST_FRAMES + 3
+    assert {*range(10), 22, 23} <= set(rows)

@@ -1,5 +1,6 @@
 """The rows of structure files that carry their own labels: DFT frames, or labelled crystals."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from eform.data.frame_labels import frame_values as frame_values  # bridge
 from eform.data.reading import SHOWN, Reading
 from eform.data.settings import NO_KEY, DataSettings
 from eform.data.table import Row, as_label
-from eform.errors import InputError, require
+from eform.errors import InputError, printable, require
 from eform.io.folders import File, open_file, walk, with_members
 from eform.io.formats import OUTPUTS, format_of
 from eform.io.reader import Entry, read_entries, read_file
@@ -46,9 +47,8 @@ def frame_rows(
     """The frames of a file, folder or archive, with energies in eV/atom; a missing one is NaN."""
     is_folder, keys, ids = path.is_dir(), dict[str, None](), set[str]()
     for number, (file, name, entry) in enumerate(_entries(path, settings, reading), 1):
-        is_output, place = file.kind in OUTPUTS, f"frame {number}"
-        if file.source != str(path):
-            place = entry.source
+        is_output, is_alone = file.kind in OUTPUTS, file.source == printable(str(path))
+        place = f"frame {number}" if is_alone else entry.source
         atoms = entry.atoms
         if settings.rules == 1 and atoms is None:  # its split counts the unsound steps too
             atoms = getattr(entry.error, "atoms", None)
@@ -66,13 +66,13 @@ def frame_rows(
         has_labels = [label is not None for label in (energy, forces, stress)]
         if not any(has_labels):
             cause = f"it has no energy, forces or stress; its keys are {list(labels.values)}"
-            require(file.source != str(path), f"{place}: {cause}")
+            require(not is_alone, f"{place}: {cause}")
             reading.leave_out(name, "no energy, forces or stress")
             continue
         reading.count(name, *has_labels)
         group = _group(labels, GROUP_KEYS, reading)
         if group is None and settings.group is None and file.kind not in COLLECTIONS:
-            is_named = is_folder or (file.source != str(path) and settings.rules > 1)
+            is_named = is_folder or (not is_alone and settings.rules > 1)
             group = f"{name if is_named else 'trajectory'} {atoms.get_chemical_formula()}"
         row_id = labels.find("id")
         if row_id is None or np.ndim(row_id):
@@ -95,12 +95,23 @@ def _entries(
 ) -> Iterator[tuple[File, str, Entry]]:
     files = frame_files(path, settings.rules) if path.is_dir() else [open_file(path)]
     others: dict[str, None] = {}
+    contents: dict[bytes, str] = {}
+    has_archive = path.is_dir() and any(file.kind == "zip" for file in files)
     for file in with_members(files, every_step=True):
-        name = Path(file.source.removeprefix(str(path)).lstrip("/\\") or path.name).as_posix()
-        if file.kind in LABELLED or file.source == str(path):
-            yield from ((file, name, entry) for entry in read_entries(file, every_step=True))
-        else:
+        name = Path(
+            file.source.removeprefix(printable(str(path))).lstrip("/\\") or path.name
+        ).as_posix()
+        if file.kind not in LABELLED and file.source != printable(str(path)):
             others[Path(name).name] = None
+            continue
+        first = name
+        with suppress(InputError):  # which the reader reports
+            if has_archive:  # it may lie beside the files that were unpacked from it
+                first = contents.setdefault(hashlib.sha256(file.read()).digest(), name)
+        if first != name:
+            reading.note("A file that is a copy of another, in or beside a zip, is read once.")
+        else:
+            yield from ((file, name, entry) for entry in read_entries(file, every_step=True))
     if names := list(others):
         more = f" and {len(names) - SHOWN:,} more" * (len(names) > SHOWN)
         reading.note(f"Not read, as no format with labels: {', '.join(names[:SHOWN])}{more}.")

@@ -28,6 +28,7 @@ ALIGNED = 0.8  # the cosine between a label and a prediction that follow each ot
 FAR = 5  # a ratio of sizes that no functional explains
 ROOMY = 100  # Å³ an atom; models know little of the energies of molecules and lone atoms
 HOT = 3  # eV/Å of RMS force; nor of the energies of frames beyond that
+CRUSHED = 100 * GPa  # or beyond this RMS stress
 Pairs = list[tuple[np.ndarray, np.ndarray]]  # the model's numbers, and the labels
 
 
@@ -48,11 +49,17 @@ class _Energy(NamedTuple):
 
 
 def sample_rows(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    """Enough of `rows` for a comparison, evenly spread, so that each long file has its share."""
+    """Enough of `rows` for a comparison, evenly spread, and those with the extreme labels."""
     if not len(rows):
         return rows
     count = min(len(rows), MOST_FRAMES, max(int(MOST_ATOMS / table.sizes[rows].mean()), 10))
-    return np.asarray(rows[np.linspace(0, len(rows) - 1, count).astype(int)])
+    chosen = np.linspace(0, len(rows) - 1, count).astype(int).tolist()
+    # A few frames from another code or in another unit stand out.
+    columns = [table.labels[rows], -table.labels[rows]]
+    if table.stress is not None:
+        columns.append(np.abs(table.stress[rows]).max(axis=(1, 2)))
+    chosen += [np.nanargmax(column) for column in columns if not np.isnan(column).all()]
+    return np.asarray(rows[np.unique(chosen)])
 
 
 def compare_labels(
@@ -78,11 +85,12 @@ def compare_labels(
         if settings.frames and _has(predicted.forces, frame.forces):
             model, label = (np.asarray(one).ravel() for one in (predicted.forces, frame.forces))
             forces.append((model, label))
-            forces_agree = _rms(model - label) < 0.5 * (_rms(label) + 0.1)
+            forces_agree = max(2 * _rms(model - label), 0.1) < _rms(label)
         if settings.frames and _has(predicted.stress, frame.stress):
             stress.append((_six(predicted.stress), _six(frame.stress)))
             crystals.append(frame.crystal)
         is_calm = predicted.forces is None or _rms(predicted.forces) < HOT
+        is_calm &= predicted.stress is None or _rms(predicted.stress) < CRUSHED
         is_dense = frame.crystal.volume < ROOMY * len(frame.crystal)
         if _has(predicted.energy, frame.label) and is_calm and is_dense:
             (counts,) = table.compositions(np.array([row]))
@@ -122,6 +130,16 @@ def _stress_fault(pairs: Pairs, crystals: list[Crystal], settings: DataSettings)
         or _wrong_ratio(pairs, floor=15 * GPa, evidence=1)
         or _huge_ratio(pairs, floor=1 * GPa)
     )
+    huge = [
+        one.formula
+        for one, (m, y) in zip(crystals, pairs, strict=True)
+        if _rms(y) > 50 * (_rms(m) + GPa)
+    ]
+    if huge and not ratio:
+        return (
+            f"the stress of a frame of {huge[0]} is far too large: convert the frames that are in "
+            "another unit, give them a key such as stress_unit=kbar, or set data.stress=none"
+        )
     if ratio:
         fault, volume = (
             _unit_fault("stress", ratio, settings),
