@@ -217,6 +217,8 @@ def elsewhere(*more):
 def test_another_codes_zero_is_measured_from_its_own_elements_or_refused():
     usual = model_of("mp2019")
     assert level(open_reference(elsewhere(), "mp2020", model=usual)) == pytest.approx(-2.107)
+    rust = pd.DataFrame({"formula": ["Fe", "O2", "FeO"], "total_energy": [-3400, -860, -3832]})
+    assert "another code" in Hull(open_reference(rust)).stability(crystal("FeO"), -1).no_rank
     for entries, scale, cause in (
         (elsewhere(), "total", "another zero .Na has -1300 .*--scale mp2020"),
         (elsewhere(("KCl", -1200.0)), "mp2020", "need an entry of pure K"),
@@ -317,6 +319,12 @@ def test_another_functional_is_refused_unless_its_material_has_a_gga_entry_too(c
             open_reference([*corrected, scan(name)], "mp2020")
 
 
+def test_an_entry_with_another_u_is_a_missing_rival(corrected):
+    parameters = {"run_type": "GGA+U", "hubbards": {"Fe": 4.0, "O": 0}}
+    reference = open_reference([*corrected, ComputedEntry("Fe2O3", -34, parameters=parameters)])
+    assert "has U = {'Fe': 4.0}" in Hull(reference).stability(crystal("FeO"), -1).no_rank
+
+
 def test_bare_entries_are_taken_as_a_phase_diagram_takes_them():
     totals = [PDEntry("Na", -1), PDEntry("Cl2", -4), PDEntry("Na2Cl2", -14)]
     for entries in (totals, [PDEntry("NaCl", -4)]):
@@ -371,6 +379,16 @@ def test_the_energy_of_a_structure_file_is_the_whole_cells(tmp_path):
     write(path := tmp_path / "runs.extxyz", atoms)
     reference = open_reference(path, label="energy", reference_scale="total")
     assert level(reference) == pytest.approx(-2.1)
+    learnt = sources.open_data(DataSettings("file", str(path), None, frames=True))
+    (model := model_of("total")).provenance["data"] = learnt.provenance
+    assert level(open_reference(path, label="energy", model=model)) == pytest.approx(-2.1)
+
+
+def test_a_list_of_another_property_is_no_reference(tmp_path):
+    write(tmp_path / "rock.cif", salt())
+    (tmp_path / "id_prop.csv").write_text("id,band_gap\nrock,5.1\n")
+    with pytest.raises(InputError, match="band_gap, which is no energy"):
+        open_reference(tmp_path, reference_scale="mp2019")
 
 
 def thermo_documents(entries):

@@ -6,7 +6,6 @@ from typing import Any
 
 from eform.data.corpus import Corpus, Polymorph, matcalc_corpus
 from eform.data.materials_project import database_version, query
-from eform.data.settings import CELL_ENERGY_NAMES
 from eform.data.sources import DataSettings, open_data
 from eform.errors import InputError, require
 from eform.storage import cache_root, read_record, write_json
@@ -56,11 +55,8 @@ def open_corpus(settings: CorpusSettings) -> Corpus:
         return _materials_project(settings.date, settings.thermo_type)
     if settings.source != "file":
         raise InputError(f"corpus must be matcalc, mp or file, not {settings.source!r}")
-    # ASE's `energy` is a whole cell's.
-    named_so = CELL_ENERGY_NAMES.fullmatch(settings.label) and "form" not in settings.label.lower()
-    per_cell = bool(named_so) if settings.per_cell is None else settings.per_cell
     data = open_data(
-        DataSettings("file", settings.path, settings.label, scale="own", per_cell=per_cell)
+        DataSettings("file", settings.path, settings.label, scale="own", per_cell=settings.per_cell)
     )
     table = data.table
     rows = enumerate(zip(table.ids.tolist(), table.labels.tolist(), strict=True))

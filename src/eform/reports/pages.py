@@ -50,8 +50,8 @@ def new_plot(x_label: str, y_label: str) -> "Axes":
 def parity_plot(true: Any, predicted: Any, source: str, unit: str) -> str:
     axes = new_plot(f"{source}, {unit}", f"predicted, {unit}")
     axes.axline((min(true), min(true)), slope=1, color=GREY, linewidth=0.8)
-    size = 2 if len(true) > 5000 else 10
-    axes.scatter(true, predicted, s=size, color=BLUE, alpha=0.5, linewidths=0)
+    size, alpha = (2, 0.5) if len(true) > 5000 else (12, 0.8)
+    axes.scatter(true, predicted, s=size, color=BLUE, alpha=alpha, linewidths=0)
     axes.locator_params(nbins=5)
     return as_image(axes)
 

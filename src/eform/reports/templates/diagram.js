@@ -17,7 +17,7 @@ function energyAxis(energies, title) {
   return { height, shapes: [...shapes, line([60, 8], [60, HEIGHT - 36])] };
 }
 
-function binary([first, second], phases, marks) {
+function binary([, second], phases, marks) {
   const energies = [...phases.map((one) => one.energy), ...marks.flatMap((one) => [one.energy - one.reach, one.energy + one.reach])];
   const { height, shapes } = energyAxis(energies, "formation energy, eV/atom");
   const across = (share) => 80 + share * (WIDTH - 102);

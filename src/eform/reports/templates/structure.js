@@ -31,11 +31,21 @@ function sceneOf(row) {
   return { atoms, bonds, edges };
 }
 
-const colourOf = (number) => `rgb(${data.colours[number] ?? [200, 200, 200]})`;
+// The usual colours, unless two elements would look alike, as the alkali metals do.
+const SPARE_COLOURS = [[240, 190, 40], [40, 190, 200], [235, 120, 180], [120, 80, 40], [60, 90, 220], [170, 170, 170]];
+function coloursOf(symbols) {
+  const chosen = new Map();
+  const standsOut = (colour) => [...chosen.values()].every((other) => Math.hypot(...colour.map((x, k) => x - other[k])) > 110);
+  for (const number of symbols.map((symbol) => data.symbols.indexOf(symbol)).reverse()) {
+    const usual = data.colours[number] ?? SPARE_COLOURS.at(-1);
+    chosen.set(number, [usual, ...SPARE_COLOURS].find(standsOut) ?? usual);
+  }
+  return (number) => `rgb(${chosen.get(number)})`;
+}
 
 function drawStructure(row) {
   const [a, b, c, ...angles] = row.cell;
-  const caption = html("figcaption", html("b", "Structure"));
+  const caption = html("figcaption", html("b", "Structure")), colourOf = coloursOf(Object.keys(row.shares));
   for (const symbol of Object.keys(row.shares)) {
     const swatch = Object.assign(html("span"), { className: "swatch" });
     swatch.style.background = colourOf(data.symbols.indexOf(symbol));

@@ -5,9 +5,14 @@ const collator = new Intl.Collator(undefined, { numeric: true });
 const FIRST_SHOWN = Number(byId("more").dataset.shown);
 
 function valueOf(cell) {
-  const number = cell.dataset.value;
-  if (number === undefined) return cell.textContent.trim() || null;
-  return number === "" ? null : Number(number);
+  const words = cell.dataset.value ?? cell.textContent.trim();
+  if (words === "" || words === "–") return null;
+  return cell.matches(".text") ? words : Number(words);
+}
+
+function withSubscripts({ element, formula }) {
+  element.querySelector("button").replaceChildren(...formula.split(/(\d+)/).map((part, at) => (at % 2 ? html("sub", part) : part)));
+  return element;
 }
 
 const rows = [...body.rows, ...byId("rest").content.children].map((element, place) => {
@@ -33,7 +38,7 @@ function show() {
   const { keeps, terms, hints } = readFilters();
   kept = rows.filter(keeps);
   if (view.column) kept.sort(inOrder);
-  body.replaceChildren(...kept.slice(0, view.shown).map((row) => row.element));
+  body.replaceChildren(...kept.slice(0, view.shown).map(withSubscripts));
   for (const heading of headings) {
     heading.ariaSort = heading.dataset.name !== view.column ? null : view.sign > 0 ? "ascending" : "descending";
   }
@@ -93,7 +98,7 @@ for (const heading of headings) {
     show();
   };
 }
-body.onclick = ({ target }) => target.matches("button") && open(rows.find((row) => row.element.contains(target)));
+body.onclick = ({ target }) => target.closest("button") && open(rows.find((row) => row.element.contains(target)));
 byId("previous").onclick = () => open(kept[kept.indexOf(opened) - 1]);
 byId("next").onclick = () => open(kept[kept.indexOf(opened) + 1]);
 byId("filters").oninput = show;

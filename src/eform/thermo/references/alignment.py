@@ -9,6 +9,7 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
+from eform.potential.corrections import needs_hubbard
 from eform.potential.scales import SCALES, convert, elemental_energies
 from eform.thermo.references.record import ELEMENTS, Reference, System
 
@@ -60,7 +61,9 @@ def align(listing: Listing, wanted: Wanted) -> Reference:
         source = "own"
     if source == "own":
         unconverted = f"energies like the model's own cannot be converted to {wanted.scale}"
-        require(wanted.scale == wanted.model_scale, f"{unconverted}: leave --scale out")
+        require(
+            wanted.scale == wanted.model_scale, f"{unconverted}: use --scale {wanted.model_scale}"
+        )
         return _as_it_stands(replace(reference, scale=wanted.scale))
     if source == "total":
         aligned = _from_totals(reference, listing, wanted)
@@ -157,7 +160,16 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     shared = wanted.model_scale == "total" and (wanted.scale == "total" or listing.is_model_data)
     zeros = np.nan_to_num(elements - usual) * shared
     sources = np.where(np.isnan(added), "total", CORRECTED).tolist()
-    return _converted(replace(reference, energies=energies, zeros=zeros), sources, wanted)
+    reference = replace(reference, energies=energies, zeros=zeros)
+    if foreign:
+        rows = [row for row in np.flatnonzero(needed) if _needs_hubbard(reference.counts[row])]
+        cause = "is from another code, so the Materials Project's correction for +U does not fit it"
+        reference = reference.with_gaps(dict.fromkeys(rows, cause))
+    return _converted(reference, sources, wanted)
+
+
+def _needs_hubbard(counts: np.ndarray) -> bool:
+    return needs_hubbard(tuple(chemical_symbols[z] for z in np.flatnonzero(counts)))
 
 
 def require_elements(reference: Reference, rows: np.ndarray, energies: np.ndarray) -> None:

@@ -10,11 +10,14 @@ import numpy as np
 from ase.data import chemical_symbols
 
 from eform.errors import InputError, one_line, require
+from eform.potential.corrections import hubbard_metals
 from eform.structure.record import Crystal, crystal_from_dict
 from eform.thermo.references.alignment import Listing, Wanted, require_elements
 from eform.thermo.references.record import Reference, reduced_counts
 
 PLAIN, WITH_HUBBARD = ("GGA", "PBE"), ("GGA+U", "PBE+U")
+# The Materials Project's U, in eV.
+U = {"Co": 3.32, "Cr": 3.7, "Fe": 5.3, "Mn": 3.9, "Mo": 4.38, "Ni": 6.2, "V": 3.25, "W": 6.2}
 ASK_FOR_GGA = 'from mp-api, ask for thermo_types=["GGA_GGA+U"]'
 
 
@@ -31,6 +34,7 @@ class Entry(NamedTuple):
     correction: float
     adjustments: list[str]
     run_type: str | None
+    hubbards: dict[str, float]
     potcars: str
     crystal: Crystal | None
 
@@ -65,6 +69,7 @@ def as_entry(record: dict[str, Any]) -> Any:
             correction / atoms,
             [str(one.get("name")) for one in record.get("energy_adjustments") or ()],
             str(parameters.get("run_type") or "").upper() or None,
+            {symbol: float(u) for symbol, u in (parameters.get("hubbards") or {}).items() if u},
             str([parameters.get("potcar_symbols"), parameters.get("potcar_spec")]),
             _crystal(record.get("structure")),
         )
@@ -152,12 +157,11 @@ def _why_unusable(entry: Entry) -> str:
         return f"is {entry.run_type}"
     if entry.run_type is None or entry.is_mp2020:
         return ""
-    from eform.potential.corrections import needs_hubbard  # pymatgen's schemes take seconds
-
-    needed = needs_hubbard(tuple(chemical_symbols[z] for z in np.flatnonzero(entry.counts)))
-    if needed == (entry.run_type in WITH_HUBBARD):
-        return ""
-    return f"is {entry.run_type}, where the Materials Project uses GGA{'+U' * needed}"
+    metals = hubbard_metals(chemical_symbols[z] for z in np.flatnonzero(entry.counts))
+    if bool(metals) != (entry.run_type in WITH_HUBBARD):
+        return f"is {entry.run_type}, where the Materials Project uses GGA{'+U' * bool(metals)}"
+    usual = {metal: U[metal] for metal in metals}
+    return "" if entry.hubbards in ({}, usual) else f"has U = {entry.hubbards}, and not {usual}"
 
 
 def _crystal(structure: Any) -> Crystal | None:

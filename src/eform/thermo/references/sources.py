@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from eform.data.frames import frame_values
+from eform.data.frame_labels import frame_values
 from eform.data.id_prop import read_id_prop
 from eform.data.settings import DataSettings
 from eform.data.sources import open_data
 from eform.errors import InputError, one_line, printable, require
 from eform.io.content import as_text, read_bytes, read_opening
-from eform.io.formats import format_of
+from eform.io.formats import format_of, unpacked_name
 from eform.io.reader import read_file
 from eform.potential.scales import SCALES, check_scale
 from eform.thermo.references.alignment import Listing, Wanted, align
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 NAMES, BUILT_IN = ("matbench", "mp", "demo"), "builtin:"
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
-ASE_ENERGIES = re.compile(r"(ref_|dft_)?(free_)?energy", re.I)  # of whole cells
 # Matbench's layout is an object too, and is far too large to be read whole.
 MATBENCH_LAYOUT = re.compile(r'\s*{\s*"(data|index|columns)"')
 HOLDS_ENTRIES = re.compile(
@@ -98,14 +98,18 @@ def _named(name: str, wanted: Wanted) -> Listing:
 
 
 def _file(path: Path, wanted: Wanted) -> Listing:
-    name, plain = printable(path.name), path.name.lower().removesuffix(".gz")
+    name, plain = printable(path.name), unpacked_name(path.name).lower()
     if path.is_file() and plain.endswith(TEXT_TABLES) and not _lists_files(path, wanted.label):
         return list_text(name, as_text(read_bytes(path)), wanted)
     if plain.endswith((".json", ".jsonl")):
         opening = read_opening(path).replace(b"\0", b"").decode("ascii", "ignore")
         if not opening or (HOLDS_ENTRIES.match(opening) and not MATBENCH_LAYOUT.match(opening)):
             return _content(name, _parse(as_text(read_bytes(path)), plain), wanted)
-    return _data_set(DataSettings("file", str(path), wanted.label, per_cell=False), wanted)
+    # A label that the user names is an energy, whatever it is called.
+    scale = None if wanted.label == "e_form" else "own"
+    settings = DataSettings("file", str(path), wanted.label, scale=scale)
+    per_cell = meaning_of(wanted.label).per_formula or settings.divides(holds_frames=False)
+    return _data_set(replace(settings, per_cell=per_cell), wanted)
 
 
 def _lists_files(path: Path, label: str) -> bool:
@@ -152,14 +156,16 @@ def _content(name: str, content: Any, wanted: Wanted) -> Listing:
 
 def _data_set(settings: DataSettings, wanted: Wanted) -> Listing:
     data, meaning = open_data(settings), meaning_of(wanted.label)
-    require(data.target.is_energy or wanted.label != "e_form", f"it holds {data.target}")
+    require(data.target.is_energy, f"it holds {data.target}, which is no energy")
     # The demo holds elements alone, which no scale corrects.
     is_known = data.target.scale == "mp2019" or settings.source == "demo"
     scale = "mp2019" if is_known else _scale_of_frames(settings) or meaning.scale
     reference = Reference.of_table(data.table, np.arange(len(data.table)), data.name, scale)
-    if meaning.per_formula or ASE_ENERGIES.fullmatch(wanted.label):
-        reference = replace(reference, energies=reference.energies / reference.sizes)
-    return Listing(reference, meaning.is_formation, data.digest == wanted.model_data)
+    is_model_data = data.digest == wanted.model_data
+    if wanted.model_data and not is_model_data and wanted.label == "energy":
+        with suppress(InputError):  # a run on frames reads that label without naming it
+            is_model_data = open_data(replace(settings, label=None)).digest == wanted.model_data
+    return Listing(reference, meaning.is_formation, is_model_data)
 
 
 def _scale_of_frames(settings: DataSettings) -> str | None:
