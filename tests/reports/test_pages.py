@@ -79,7 +79,7 @@ def screened():
     crystals = [as_crystal(salt()), *map(crystal, formulas), crystal("NaKCl2"), crystal("Li3FeO3")]
     cells = {1: {"reference_match": MARKUP}, 2: {"reference_match": "mp-23193"}}
     cells |= {3: {"short_list": 1}, 5: {"source": MARKUP, "note": MARKUP}}
-    cells |= {6: {"origin": "mp-19511 (Li5AlO4), substituted"}, 10: {"duplicate_of": "other.cif"}}
+    cells |= {6: {"origin": "mp-19511 (Li5AlO4), substituted"}, 11: {"duplicate_of": MARKUP}}
     rows = [
         row_of(hull, rank, one, round(0.02 * rank - 0.07, 3), **cells.get(rank, {}))
         for rank, one in enumerate(crystals, 1)
@@ -93,7 +93,6 @@ def folder(tmp_path_factory, screened):
     folder = tmp_path_factory.mktemp("pages")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(screen_page, "SHOWN_ROWS", SHOWN)
-        patch.setattr(screen_page, "DIAGRAMS", 3)
         screen_page.write_screen_page(
             folder / "screen.html", *screened, [("argon" + MARKUP, "no Ar")], "mp2019", MARKUP
         )
@@ -143,6 +142,7 @@ def visit(browser, folder):
         page.set_viewport_size({"width": size[0], "height": size[1]})
         visited.append((folder / f"{name}.html").as_uri())
         page.goto(visited[-1])
+        page.wait_for_selector("#filters[hidden]", state="detached")
         return page
 
     yield visit
@@ -201,6 +201,7 @@ def test_the_ranking_shows_the_table_with_its_bars(visit, screened):
     assert column(page, "came from") == list(table.origin.fillna(table.source))
     assert column(page, "hull distance")[::12] == ["-0.050 ± 0.033", "–"]
     assert column(page, "with the finds")[2:4] == ["0.000", "0.010"]
+    assert column(page, "status")[10] == f"duplicate of {MARKUP}"
     assert column(page, "space group")[0] == "225 → 12"
     assert column(page, "status")[1:4] == ["known: mp-23193", "short list 1", "new"]
     page.emulate_media(media="print")
@@ -259,6 +260,7 @@ def test_back_finds_the_filters_and_the_rows_as_they_were_left(visit):
     left = formulas(page)
     assert len(left) == 3 and "NaCl" not in left
     visit("elsewhere").go_back()
+    page.wait_for_selector("#filters")
     assert page.is_checked("#new") and page.input_value("#elements") == "Cl"
     assert formulas(page) == left
 
@@ -286,10 +288,11 @@ def test_a_row_opens_its_structure_and_its_diagram(visit):
     assert captions[-1] == "No phase diagram"
 
 
-def test_new_crystals_get_the_diagrams_and_each_label_points_to_its_phase(visit, screened):
-    page = visit()
+def test_new_crystals_get_the_diagrams_and_each_label_points_to_its_phase(visit, folder, screened):
+    screen_page.write_screen_page(folder / "short.html", *screened)
+    page = visit("short")
     names = page.locator("#gallery figcaption").all_text_contents()
-    assert [name.split()[-1] for name in names] == ["Cl-Li-Zr", "Fe-Li-O", "O-Ti"]
+    assert [name.split()[-1] for name in names[:3]] == ["Cl-Li-Zr", "Fe-Li-O", "O-Ti"]
     crowded = "#gallery figure:nth-child(2)"
     dots = boxes(page, f"{crowded} .phase").reshape(-1, 2, 2).mean(axis=1)
     phases = page.locator(f"{crowded} .phase").all_text_contents()
@@ -317,7 +320,7 @@ def test_ten_thousand_rows_stay_light(visit, folder, screened):
     screen_page.write_screen_page(
         folder / "long.html", rows[2:4] * 5001, crystals[2:4] * 5001, hull
     )
-    assert (folder / "long.html").stat().st_size < 8e6
+    assert (folder / "long.html").stat().st_size < 1e6
     page = visit("long")
     assert page.locator("#ranking tbody tr").count() == screen_page.SHOWN_ROWS
     assert "10000 of 10000 rows, the first 200 shown" in page.inner_text("#count")

@@ -1,6 +1,7 @@
 """Self-contained HTML reports. The templates escape every value."""
 
 import base64
+import gzip
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
@@ -27,13 +28,17 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters.update(number=number, gzipped=gzipped)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     write_text(path, environment.get_template(template).render(version=__version__, **values))
 
 
 def number(value: float | None, digits: int = 3, scale: float = 1) -> str:
     return "–" if value is None or value != value else f"{scale * value:z.{digits}f}"
+
+
+def gzipped(text: str) -> str:
+    return base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
 
 
 def new_plot(x_label: str, y_label: str) -> "Axes":

@@ -1,5 +1,5 @@
 // A crystal as balls and sticks, which the pointer or the arrow keys turn.
-const SHORTEST_EDGE = 4.5, MOST_REPEATED = 64; // Å, and atoms: a small cell is repeated
+const THINNEST = 3.8, MOST_REPEATED = 64; // Å, and atoms: a thin cell is repeated
 const BOND = 1.2; // times the shortest distance from either atom
 
 function latticeOf([a, b, c, ...angles]) {
@@ -10,7 +10,9 @@ function latticeOf([a, b, c, ...angles]) {
 
 function sceneOf(row) {
   const lattice = latticeOf(row.cell), bytes = Uint8Array.from(atob(row.packed), (c) => c.charCodeAt(0));
-  let repeats = row.cell.slice(0, 3).map((edge) => Math.ceil(SHORTEST_EDGE / edge));
+  const volume = lattice[0][0] * lattice[1][1] * lattice[2][2];
+  const faceArea = (i) => row.cell[(i + 1) % 3] * row.cell[(i + 2) % 3] * Math.sin((row.cell[3 + i] * Math.PI) / 180);
+  let repeats = [0, 1, 2].map((i) => Math.ceil((THINNEST * faceArea(i)) / volume));
   if (repeats.reduce((atoms, n) => atoms * n, row.atoms) > MOST_REPEATED) repeats = [1, 1, 1];
   const place = (shares) =>
     [0, 1, 2].map((k) => shares.reduce((sum, share, i) => sum + (share - repeats[i] / 2) * lattice[i][k], 0));

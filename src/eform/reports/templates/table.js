@@ -15,7 +15,9 @@ function withSubscripts({ element, formula }) {
   return element;
 }
 
-const rows = [...body.rows, ...byId("rest").content.children].map((element, place) => {
+// The template has escaped these rows like the first ones.
+const rest = Object.assign(html("template"), { innerHTML: data.rest }).content.children;
+const rows = [...body.rows, ...rest].map((element, place) => {
   const [energy, reach, atoms, cell, packed, ...details] = data.rows[place];
   const values = Object.fromEntries([...element.cells].map((one, at) => [headings[at].dataset.name, valueOf(one)]));
   const text = Object.values(values).filter((value) => typeof value === "string").join(" ").normalize("NFKC").toLowerCase();
