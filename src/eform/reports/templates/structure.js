@@ -1,5 +1,5 @@
 // A crystal as balls and sticks, which the pointer or the arrow keys turn.
-const THINNEST = 3.8, MOST_REPEATED = 64; // Å, and atoms: a thin cell is repeated
+const SURROUNDINGS = 4.3; // Å from the centre of a cell that is too thin to show its bonds
 const BOND = 1.2; // times the shortest distance from either atom
 
 function latticeOf([a, b, c, ...angles]) {
@@ -12,16 +12,19 @@ function sceneOf(row) {
   const lattice = latticeOf(row.cell), bytes = Uint8Array.from(atob(row.packed), (c) => c.charCodeAt(0));
   const volume = lattice[0][0] * lattice[1][1] * lattice[2][2];
   const faceArea = (i) => row.cell[(i + 1) % 3] * row.cell[(i + 2) % 3] * Math.sin((row.cell[3 + i] * Math.PI) / 180);
-  let repeats = [0, 1, 2].map((i) => Math.ceil((THINNEST * faceArea(i)) / volume));
-  if (repeats.reduce((atoms, n) => atoms * n, row.atoms) > MOST_REPEATED) repeats = [1, 1, 1];
-  const place = (shares) =>
-    [0, 1, 2].map((k) => shares.reduce((sum, share, i) => sum + (share - repeats[i] / 2) * lattice[i][k], 0));
+  const thickness = [0, 1, 2].map((i) => volume / faceArea(i)), reach = Math.min(...thickness) < SURROUNDINGS ? SURROUNDINGS : 0;
+  const place = (shares) => [0, 1, 2].map((k) => shares.reduce((sum, share, i) => sum + (share - 0.5) * lattice[i][k], 0));
   const atoms = [];
-  for (let at = 0; at < bytes.length; at += 4) {
-    // An atom on a face is drawn on the opposite one too.
-    const [xs, ys, zs] = repeats.map((n, i) =>
-      Array.from({ length: n + 2 }, (_, k) => bytes[at + 1 + i] / 256 + k - 1).filter((s) => s > -0.03 && s < n + 0.03));
-    for (const x of xs) for (const y of ys) for (const z of zs) atoms.push({ number: bytes[at], at: place([x, y, z]) });
+  for (let start = 0; start < bytes.length; start += 4) {
+    const [xs, ys, zs] = thickness.map((across, i) => {
+      const images = Math.min(1 + Math.ceil(reach / across), 6);
+      return Array.from({ length: 2 * images + 1 }, (_, n) => bytes[start + 1 + i] / 256 + n - images);
+    });
+    for (const x of xs) for (const y of ys) for (const z of zs) {
+      // An atom on a face is drawn on the opposite one too.
+      const at = place([x, y, z]), inCell = [x, y, z].every((share) => Math.abs(share - 0.5) < 0.53);
+      if (inCell || Math.hypot(...at) < reach) atoms.push({ number: bytes[start], at });
+    }
   }
   const gaps = atoms.map((a) => atoms.map((b) => Math.hypot(...a.at.map((x, k) => x - b.at[k])) || Infinity));
   const nearest = gaps.map((all) => Math.min(...all));
