@@ -16,11 +16,13 @@ from relaxation_recovery import Case
 
 from eform.data.table import CrystalTable
 from eform.potential.model_source import ModelSource
-from eform.relax.options import SCREEN_RATTLE, RelaxOptions
-from eform.screening.candidate import place
-from eform.screening.shards import Resources, assess_all
+from eform.relax.options import RelaxOptions
+from eform.screening.job import open_job
+from eform.screening.row import Row
+from eform.screening.settings import RATTLE, ScreenSettings
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
+from eform.thermo.references.record import Reference
 
 THRESHOLDS = (0.0, 0.05)  # eV/atom; a row at or below one counts as stable
 
@@ -50,10 +52,12 @@ def distances(
     structures: Sequence[Atoms], source: ModelSource, hull: Hull, relax: RelaxOptions | None
 ) -> np.ndarray:
     """As `eform screen` finds them; NaN for a refusal."""
+    with open_job(source, ScreenSettings(scale="mp2019", relax=relax)) as job:
+        rows = job.evaluate(structures, relax, "Screening")
     found = np.full(len(structures), np.nan)
-    for index, outcome in assess_all(structures, source, relax, Resources()):
-        if not isinstance(outcome, str):
-            found[index] = place(structures[index], outcome, hull, None, None).stability.distance
+    for index, row in enumerate(rows):
+        if isinstance(row, Row):
+            found[index] = hull.stability(row.crystal, row.e_form).distance
     return found
 
 
@@ -84,7 +88,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--minima", type=int, default=500)
     parser.add_argument("--max-atoms", type=int, help="of the minima; SevenNet-0 is slow")
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--rattle", type=float, default=SCREEN_RATTLE)
+    parser.add_argument("--rattle", type=float, default=RATTLE)
     parser.add_argument(
         "--validation",
         action="store_true",
@@ -110,7 +114,10 @@ def main() -> None:
     minima = find_minima(small, options.minima, options.kept_only)
     if options.reference_only:
         return
-    hull, source = Hull(table, known), ModelSource(options.model)
+    hull, source = (
+        Hull(Reference.of_table(table, known, scale="mp2019")),
+        ModelSource(options.model),
+    )
     relax = RelaxOptions(steps=options.steps, rattle=options.rattle)
     limit = f" of up to {options.max_atoms} atoms" if options.max_atoms else ""
     for name, cases in ((f"minima{limit}", minima), ("rows of any kind", every[: options.rows])):

@@ -27,7 +27,8 @@ from pymatgen.core import Element
 from eform.data.table import CrystalTable
 from eform.jobs.pool import core_count, ordered_map
 from eform.relax.constraints import starting_point
-from eform.relax.options import SCREEN_RATTLE, RelaxOptions
+from eform.relax.options import RelaxOptions
+from eform.screening.settings import RATTLE
 
 MAX_ATOMS = 20
 
@@ -134,7 +135,7 @@ def main() -> None:
             flush=True,
         )
         if options.sample:
-            relax = RelaxOptions(options.fmax, options.steps, SCREEN_RATTLE)
+            relax = RelaxOptions(options.fmax, options.steps, RATTLE)
             time_peer(candidates[: options.sample], relax, len(table) / seconds)
         if not options.no_kill:
             kill_and_go_on(arguments, whole, stopped)

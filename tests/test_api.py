@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from ase import Atoms
 from ase.build import bulk
+from ase.calculators.emt import EMT
 from ase.constraints import FixAtoms
 from nbclient import NotebookClient
 from pymatgen.entries.computed_entries import ComputedStructureEntry
@@ -16,7 +17,7 @@ from support import FROZEN_MODEL, ROOT, random_model, read_csv, salt
 
 import eform
 from eform import progress
-from eform.potential.domain import TOO_DENSE, OutOfDepthWarning
+from eform.potential.domain import TOO_DENSE, OutOfDomainWarning
 from eform.potential.target import TOTAL_ENERGY, Target
 
 EXAMPLES = ROOT / "examples"
@@ -72,19 +73,19 @@ def test_text_that_is_no_path_costs_its_own_row(model):
     assert list(table.e_form.isna()) == [True, True, True, False]
 
 
-def test_atoms_need_a_cell_and_an_open_axis_gets_a_warning(model):
+def test_atoms_need_a_cell_and_a_forgotten_pbc_is_refused(model):
     with pytest.warns(UserWarning, match="no cell"):
         assert eform.predict(Atoms("Cu"), model).e_form.isna().all()
     (opened := salt()).pbc = False
-    with pytest.warns(OutOfDepthWarning, match="pbc=True"):
-        assert eform.predict(opened, model).e_form.notna().all()
+    with pytest.warns(UserWarning, match="refused.*pbc=True"):
+        assert eform.predict(opened, model).e_form.isna().all()
 
 
 def test_a_doubt_is_a_warning_and_a_note(model):
-    with pytest.warns(OutOfDepthWarning, match="1 in doubt.* 1: the volume is far below"):
+    with pytest.warns(OutOfDomainWarning, match="1 in doubt.* 1: the volume is far below"):
         table = eform.predict([salt(), bulk("MgO", "rocksalt", 3.0)], model)
     assert list(table.note) == ["", TOO_DENSE]
-    with pytest.warns(OutOfDepthWarning, match="1 in doubt.* 1: the volume is far below"):
+    with pytest.warns(OutOfDomainWarning, match="1 in doubt.* 1: the volume is far below"):
         eform.screen([salt(), bulk("MgO", "rocksalt", 3.0)], REFERENCE, model)
 
 
@@ -119,21 +120,20 @@ def test_relax_gives_the_ends_and_leaves_the_starts(model):
 def test_relax_converts_a_model_of_total_energies():
     totals = eform.Predictor(replace(random_model(), target=TOTAL_ENERGY))
     relaxed = eform.relax(salt(), totals, "mp2020", steps=0)
-    assert relaxed.energy[0] == pytest.approx(eform.predict(salt(), totals, "mp2020").energy[0])
+    assert relaxed.e_form[0] == pytest.approx(eform.predict(salt(), totals, "mp2020").e_form[0])
 
 
-def test_screen_gives_the_table_of_its_file(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("eform.reports.screen.DIAGRAMS", 0)
+def test_screen_gives_the_table_of_its_file(model, tmp_path):
     table = eform.screen(EXAMPLES / "candidates", REFERENCE, model, relax=True, output=tmp_path)
     assert list(table) == list(read_csv(tmp_path / "screen.csv")[0])
     assert list(table.hull_distance) == list(pd.read_csv(tmp_path / "screen.csv").hull_distance)
     assert table.equals(eform.screen(EXAMPLES / "candidates", REFERENCE, model, relax=True))
 
 
-@pytest.mark.filterwarnings("ignore:the reference. it states no scale")
 def test_screen_rattles_unless_told_not_to():
     model = eform.load(FROZEN_MODEL)
     start, reference = bulk("Cu", "sc", 2.4), pd.DataFrame({"formula": ["Cu"], "e_form": [0.0]})
+    reference["scale"] = "mp2019"
     kept, rattled = (
         eform.screen(start, reference, model, relax=True, **options).iloc[0]
         for options in ({"rattle": 0}, {})
@@ -152,13 +152,13 @@ def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(monkeypatch):
         return eform.screen(mixed, REFERENCE, model, relax=True).relaxed_space_group[0]
 
     assert group() == 221
-    monkeypatch.setattr("eform.screening.assessment.SAME_ENERGY", -1)  # as if it gained energy
+    monkeypatch.setattr("eform.screening.symmetry.SAME_ENERGY", -1)  # as if it gained energy
     assert group() < 221
 
 
 def test_screen_finds_duplicates_and_the_reference_s_own_crystals(model, tmp_path):
     known = bulk("NaCl", "rocksalt", 5.7)
-    known.info = {"id": "known-1", "e_form": -2.1}
+    known.info = {"id": "known-1", "e_form": -2.1, "scale": "mp2019"}
     known.write(tmp_path / "reference.extxyz")
     candidates = {
         "cube": salt(),
@@ -190,16 +190,16 @@ def test_a_table_of_formulas_gets_no_advice_about_training(model, tmp_path, capl
 
 
 def test_a_screen_says_what_it_cannot_honour(model):
-    oxide, reference = bulk("FeO", "rocksalt", 4.3), {"FeO": -1.5}
-    with pytest.warns(UserWarning, match="GGA and GGA.U.* Fe-O"):
-        eform.screen(oxide, reference, model, "total", reference_scale="mp2020")
     with pytest.raises(eform.InputError, match="need --relax"):
-        eform.screen(oxide, reference, model, fix_cell=True)
+        eform.screen(salt(), REFERENCE, model, fix_cell=True)
+    with pytest.raises(eform.InputError, match="must be an ASE calculator"):
+        eform.screen(salt(), REFERENCE, model, check="sevennet")
+    with pytest.raises(eform.InputError, match="has no structures"):
+        eform.screen(salt(), {"NaCl": -2.0}, model, reference_scale="mp2019", check=EMT())
 
 
 @pytest.mark.filterwarnings("ignore:the model has no calibration")
-def test_a_screen_keeps_no_outcome_from_before_a_calibration(model, tmp_path, monkeypatch):
-    monkeypatch.setattr("eform.reports.screen.DIAGRAMS", 0)
+def test_a_screen_keeps_no_outcome_from_before_a_calibration(model, tmp_path):
     tables = [
         eform.screen(salt(), REFERENCE, one, output=tmp_path, force=True)
         for one in (eform.Predictor(replace(model.model, calibration={})), model)
@@ -234,4 +234,4 @@ def test_the_example_notebook_runs_and_shows_bars(tmp_path):
     (tmp_path / "reference.extxyz").write_bytes(REFERENCE.read_bytes())
     NotebookClient(notebook, timeout=600, startup_timeout=600).execute(cwd=tmp_path)
     assert "Predicting" in str(notebook.cells[-1].outputs)
-    assert list(tmp_path.glob("screened/POSCAR_*"))
+    assert list(tmp_path.glob("screened/short_list/*/POSCAR"))

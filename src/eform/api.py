@@ -1,44 +1,46 @@
-"""Predict, relax and screen from Python, with pandas tables as results.
+"""Predict, relax, screen and search from Python, with pandas tables as results.
 
 `inputs` are paths, folders, ASE or pymatgen structures, or a list, dict or column of them. `model`
 is a name, a file, a run folder, a list of them, or what `eform.load` gave. `scale` is `mp2019`,
-`mp2020` or `total`; the default is the model's own. A table's `attrs` name its scale and unit.
+`mp2020` or `total`. A table's `attrs` name its scale and unit.
 
 A refused structure keeps its row, with no value and with the cause as its `note`.
 """
 
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from eform.errors import InputError, require
 from eform.io.inputs import read_inputs
-from eform.potential.domain import OutOfDepthWarning
-from eform.potential.estimates import Estimate, formula_of, predict_lines
+from eform.potential.domain import OutOfDomainWarning
 from eform.potential.model_source import ModelSource
-from eform.potential.scales import output_scale
+from eform.potential.uncertainty import error_bar
 from eform.progress import progress
-from eform.relax.options import (
-    PRECONDITIONED,
-    SCREEN_RATTLE,
-    SLURM_MINUTES,
-    WITHIN,
-    RelaxOptions,
-    check_unrelaxed,
-)
-from eform.screening.assessment import NOT_CONVERGED
-from eform.structure.record import as_crystal
+from eform.relax.options import NOT_CONVERGED, PRECONDITIONED, RelaxOptions
+from eform.screening.entries import Results, formula_of, predict_entries, relax_entries
+from eform.screening.settings import RATTLE, ScreenSettings, relaxing
+
+if TYPE_CHECKING:
+    from eform.screening.job import Job
+    from eform.screening.run import Screened
 
 _TYPES = {
-    **dict.fromkeys(("seen", "converged"), "boolean"),
-    **dict.fromkeys(("rank", "steps", "reference_compounds"), "Int64"),
+    **dict.fromkeys(("seen", "converged", "known"), "boolean"),
+    **dict.fromkeys(("rank", "steps", "reference_compounds", "short_list"), "Int64"),
     **dict.fromkeys(("space_group", "relaxed_space_group"), "Int64"),
     **dict.fromkeys(("std", "low", "high", "volume_change", "energy_drop"), "float64"),
-    **dict.fromkeys(("hull_distance", "probability", "within"), "float64"),
+    **dict.fromkeys(
+        ("hull_distance", "hull_distance_with_finds", "check_hull_distance"), "float64"
+    ),
+    **dict.fromkeys(("probability", "within", "selection_bias"), "float64"),
+    "above_reference_lowest": "float64",
 }
 
 
@@ -47,6 +49,7 @@ def predict(
     model: Any = None,
     scale: str | None = None,
     *,
+    dispersion: str | None = None,
     device: str = "cpu",
     engine: str = "auto",
 ) -> pd.DataFrame:
@@ -55,11 +58,10 @@ def predict(
     `low` and `high` bound the 90% interval. A model of another property names the third column.
     The result for a column of a table has that table's index.
     """
-    source = ModelSource(model, device, engine)
-    scale = output_scale(source.predictor.target, scale)
-    lines = list(progress(predict_lines(read_inputs(inputs), source, scale), "Predicting"))
-    rows = [_row(source, line.source, line.formula, line.outcome) for line in lines]
-    return _estimates(rows, [line.label for line in lines], inputs, source, scale)
+    source = ModelSource(model, device, engine, dispersion)
+    scale = source.predictor.scale_for(scale)
+    results = progress(predict_entries(read_inputs(inputs), source, scale), "Predicting")
+    return _predictions(results, inputs, source, scale)
 
 
 def relax(
@@ -75,6 +77,7 @@ def relax(
     fix_symmetry: bool = False,
     pressure: float = 0.0,
     optimizer: str = PRECONDITIONED,
+    dispersion: str | None = None,
     workers: int | None = None,
     device: str = "cpu",
     engine: str = "auto",
@@ -83,26 +86,15 @@ def relax(
 
     `fmax` is in eV/Å, `rattle` in Å and `pressure` in GPa. The inputs are left as they were.
     """
-    from eform.screening.relax_run import relax_entries
-
     options = RelaxOptions(
         fmax, steps, rattle, seed, fix_cell, fix_symmetry, pressure, optimizer.upper()
     )
-    source = ModelSource(model, device, engine)
-    source.predictor.require_energy("relaxation")
-    scale = output_scale(source.predictor.target, scale)
-    labelled = list(read_inputs(inputs))
-    entries = [entry for _, entry in labelled]
-    ends = dict(relax_entries(entries, source, options, scale, workers))
-    rows, extra = [], ("atoms", "converged", "steps", "volume_change")
-    for index, entry in enumerate(entries):
-        formula = "" if entry.atoms is None else formula_of(as_crystal(entry.atoms))
-        if isinstance(end := ends[index], str):
-            rows.append(_row(source, entry.source, formula, end))
-        else:
-            ending = {name: getattr(end[0], name) for name in extra}
-            rows.append(_row(source, entry.source, formula, end[1]) | ending)
-    return _estimates(rows, [label for label, _ in labelled], inputs, source, scale, extra)
+    source = ModelSource(model, device, engine, dispersion)
+    source.predictor.require_forces("relaxation")
+    scale = source.predictor.scale_for(scale)
+    results = relax_entries(read_inputs(inputs), source, options, scale, workers)
+    extra = ("atoms", "converged", "steps", "volume_change")
+    return _predictions(progress(results, "Relaxing"), inputs, source, scale, extra)
 
 
 def screen(
@@ -114,18 +106,21 @@ def screen(
     relax: bool = False,
     output: str | PathLike[str] | None = None,
     force: bool = False,
-    within: float = WITHIN,
+    within: float = ScreenSettings.within,
     fmax: float = RelaxOptions.fmax,
     steps: int = RelaxOptions.steps,
-    rattle: float = SCREEN_RATTLE,
+    rattle: float = RATTLE,
     seed: int = 0,
     fix_cell: bool = False,
     fix_symmetry: bool = False,
     label: str = "e_form",
     reference_scale: str | None = None,
+    short_list: int = ScreenSettings.short_list,
+    check: Any = None,
+    check_scale: str | None = None,
     workers: int | None = None,
     slurm: str | None = None,
-    slurm_minutes: int = SLURM_MINUTES,
+    slurm_minutes: int = ScreenSettings.slurm_minutes,
     device: str = "cpu",
     engine: str = "auto",
 ) -> pd.DataFrame:
@@ -133,60 +128,128 @@ def screen(
 
     `reference` is `matbench` (the default), `mp`, a path, a table of formulas and energies, or
     pymatgen entries. `probability` is that of a hull distance of at most `within` eV/atom. With an
-    `output` folder, the screen writes its files there, and goes on after a kill.
+    `output` folder, the screen writes its files there, and goes on after a kill. `check` is an ASE
+    calculator that scores the short list again.
     """
-    from eform.reports.screen_folder import screen_into
-    from eform.screening.ranking import COLUMNS
-    from eform.screening.run import ScreenSettings, run_screen
-    from eform.screening.shards import Resources
+    from eform.screening.run import run_screen
 
-    if not relax:
-        check_unrelaxed(rattle, fix_cell, fix_symmetry)
-    options = RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry) if relax else None
-    resources = Resources(workers, slurm, slurm_minutes)
-    settings = ScreenSettings(reference, scale, options, within, label, reference_scale, resources)
-    source = ModelSource(model, device, engine)
-    if output is None:
-        screened = run_screen(inputs, source, settings)
-    else:
-        screened = screen_into(Path(output).expanduser(), inputs, source, settings, force)
-    refused = [{"source": name, "formula": "", "note": cause} for name, cause in screened.refused]
-    _warn_of_refusals(screened.refused)
-    _warn_of_doubts(
-        [(name, one.assessment.estimate) for name, one in screened.ranked if one.assessment]
+    options = relaxing(relax, RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry))
+    settings = ScreenSettings(
+        *(reference, scale, options, within, label, reference_scale),
+        *(short_list, check, check_scale, workers, slurm, slurm_minutes),
     )
-    table = _table([*screened.rows, *refused], COLUMNS, "e_form")
-    table.attrs = {"unit": "eV/atom", "scale": screened.scale, "reference": screened.reference}
+    source = ModelSource(model, device, engine)
+    return _ranking(run_job(lambda job: run_screen(job, inputs), source, settings, output, force))
+
+
+def search(
+    target: Any,
+    reference: Any = None,
+    model: Any = None,
+    scale: str | None = None,
+    *,
+    effort: float = 1.0,
+    max_atoms: int | None = None,
+    output: str | PathLike[str] | None = None,
+    force: bool = False,
+    relax: bool = True,
+    fmax: float = RelaxOptions.fmax,
+    steps: int = RelaxOptions.steps,
+    rattle: float = RATTLE,
+    seed: int = 0,
+    fix_cell: bool = False,
+    fix_symmetry: bool = False,
+    device: str = "cpu",
+    engine: str = "auto",
+    **settings: Any,
+) -> pd.DataFrame:
+    """Make candidates and rank them: the columns of `screen`, then origin and atoms.
+
+    `target` is a formula (BaZrS3), a chemical system (Ba-Zr-S), or a structure with partly
+    occupied sites, or its CIF. `effort` multiplies the work. The other keywords are `screen`'s.
+    """
+    from eform.screening.output import relaxed_atoms
+    from eform.screening.search.run import run_search
+
+    require(relax, "a search always relaxes its candidates")
+    options = RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry)
+    work = partial(run_search, target=target, effort=effort, max_atoms=max_atoms)
+    chosen = ScreenSettings(reference, scale, options, **settings)
+    screened = run_job(work, ModelSource(model, device, engine), chosen, output, force)
+    table = _ranking(screened)
+    structures = [*map(relaxed_atoms, screened.rows), *[None] * len(screened.refused)]
+    table["atoms"] = np.fromiter(structures, object)
     return table
 
 
-def _row(source: ModelSource, name: str, formula: str, outcome: Estimate | str) -> dict[str, Any]:
-    row = {"source": name, "formula": formula}
-    if isinstance(outcome, str):
-        return row | {"note": outcome}
-    note = "; ".join(filter(None, [*outcome.notes, source.predictor.why_no_std]))
-    found = {source.predictor.target.name: outcome.value, **outcome.error_bar()}
-    return row | found | {"note": note, "estimate": outcome}
-
-
-def _estimates(
-    rows: list[dict[str, Any]],
-    labels: list[Hashable],
-    inputs: Any,
+def run_job(
+    work: "Callable[[Job], Screened]",
     source: ModelSource,
-    scale: str | None,
-    extra: Sequence[str] = (),
+    settings: ScreenSettings,
+    output: str | PathLike[str] | None,
+    force: bool,
+) -> "Screened":
+    """Run a screen or a search, and add the report to its files."""
+    from eform.screening.job import open_job
+    from eform.screening.output import REPORT
+
+    folder = None if output is None else Path(output).expanduser()
+    with open_job(source, settings, folder, force) as job:
+        screened = work(job)
+        if why := job.predictor.why_no_std:
+            warnings.warn(why, stacklevel=3)
+        if folder:
+            from eform.reports.screen_page import write_screen_page
+
+            write_screen_page(
+                folder / REPORT,
+                [row.cells() for row in screened.rows],
+                [row.crystal for row in screened.rows],
+                screened.hull,
+                refused=[(name, str(error)) for name, error in screened.refused],
+                scale=job.scale,
+                trained_on=job.predictor.model.provenance.get("data", {}).get("name"),
+                why_no_std=why,
+                title=screened.title,
+            )
+    return screened
+
+
+def _ranking(screened: "Screened") -> pd.DataFrame:
+    _warn(screened.refused, [(row.source, row.notes) for row in screened.rows])
+    refused = [{"source": name, "formula": "", "note": str(why)} for name, why in screened.refused]
+    table = _table([*(row.cells() for row in screened.rows), *refused], screened.columns, "e_form")
+    scale, reference = screened.rows[0].scale, screened.hull.reference.name
+    table.attrs = {"unit": "eV/atom", "scale": scale, "reference": reference}
+    return table
+
+
+def _predictions(
+    results: Results, inputs: Any, source: ModelSource, scale: str | None, extra: Sequence[str] = ()
 ) -> pd.DataFrame:
-    target = source.predictor.target
-    _warn_of_refusals([(row["source"], row["note"]) for row in rows if target.name not in row], 4)
-    _warn_of_doubts([(row["source"], row["estimate"]) for row in rows if "estimate" in row], 4)
-    if source.predictor.why_no_std:
-        warnings.warn(source.predictor.why_no_std, stacklevel=3)
-    columns = ("source", "formula", target.name, "std", "low", "high", "seen", "note", *extra)
-    table = _table(rows, columns, target.name)
+    predictor = source.predictor
+    quantity, why_no_std = predictor.quantity(scale), predictor.why_no_std
+    rows, labels, refused, notes = [], [], [], []
+    for label, entry, found in results:
+        row: dict[str, Any] = {"source": entry.source, "formula": formula_of(entry)}
+        if isinstance(found, InputError):
+            row["note"] = str(found)
+            refused.append((entry.source, found))
+        else:
+            row |= {quantity: found.value, **error_bar(found)}
+            row |= {name: getattr(found, name) for name in extra}
+            row["note"] = "; ".join(filter(None, [*found.notes, why_no_std]))
+            notes.append((entry.source, found.notes))
+        rows.append(row)
+        labels.append(label)
+    _warn(refused, notes)
+    if why_no_std:
+        warnings.warn(why_no_std, stacklevel=3)
+    columns = ("source", "formula", quantity, "std", "low", "high", "seen", "note", *extra)
+    table = _table(rows, columns, quantity)
     if isinstance(inputs, pd.Series):
         table.index = inputs.index if labels == list(inputs.index) else pd.Index(labels)
-    table.attrs = {"unit": target.unit, "scale": scale}
+    table.attrs = {"unit": predictor.target.unit, "scale": scale}
     return table
 
 
@@ -197,21 +260,20 @@ def _table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], value: str
     return pd.DataFrame(cells).astype(types)
 
 
-def _warn_of_refusals(refused: Sequence[tuple[str, str]], stacklevel: int = 3) -> None:
-    if refused:
-        first = ": ".join(refused[0])
-        message = f"{len(refused):,} refused, with the cause under `note`; the first is {first}"
-        warnings.warn(message, stacklevel=stacklevel)
-
-
-def _warn_of_doubts(estimates: Sequence[tuple[str, Estimate]], stacklevel: int = 3) -> None:
+def _warn(
+    refused: Sequence[tuple[str, InputError]], notes: Sequence[tuple[str, Sequence[str]]]
+) -> None:
+    """A table's notes are easily missed, so each kind is counted in one warning."""
     doubted = [
-        f"{name}: {doubts[0]}"
-        for name, found in estimates
-        if (doubts := [note for note in found.notes if note != NOT_CONVERGED])
+        (name, doubts[0])
+        for name, own in notes
+        if (doubts := [note for note in own if note != NOT_CONVERGED])
     ]
-    if doubted:
-        message = (
-            f"{len(doubted):,} in doubt, with the cause under `note`; the first is {doubted[0]}"
-        )
-        warnings.warn(message, OutOfDepthWarning, stacklevel=stacklevel)
+    for found, kind, category in (
+        (refused, "refused", UserWarning),
+        (doubted, "in doubt", OutOfDomainWarning),
+    ):
+        if found:
+            first = f"the first is {found[0][0]}: {found[0][1]}"
+            message = f"{len(found):,} {kind}, with the cause under `note`; {first}"
+            warnings.warn(message, category, stacklevel=4)

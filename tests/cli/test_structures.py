@@ -98,7 +98,7 @@ def test_doubts_go_to_stderr_with_their_files(command):
     ]
     ase.io.write("open.vasp", bulk("MgO", "rocksalt", 5.2))
     err = command("relax", "open.vasp", "--model", "matbench")[2]
-    assert "warning: open.vasp: relaxing changed the crystal" in err
+    assert "warning: open.vasp: it relaxed to another structure" in err
 
 
 def test_predict_starts_without_the_slow_libraries():

@@ -5,16 +5,16 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 from eform.errors import one_line, printable
 from eform.potential.model_source import ModelSource
-from eform.progress import progress as progress
 from eform.progress import say
 from eform.relax.options import RelaxOptions
 
 if TYPE_CHECKING:
-    from eform.potential.target import Target
+    from eform.potential.predictor import Predictor
 
 FORMATS = "CIF, POSCAR, extxyz, JSON, .traj, .db, .res, VASP and Quantum ESPRESSO runs, .zip"
 
@@ -31,20 +31,30 @@ def new_parser(command: str, purpose: str, example: str) -> argparse.ArgumentPar
         "--scale",
         choices=("mp2019", "mp2020", "total"),
         type=str.lower,
-        help="of the energies (default: the model's own, which is mp2019 for the named ones)",
+        help="of the energies (default: mp2020 for universal, else the model's own)",
     )
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
     parser.add_argument(
         "--engine",
         choices=("auto", "native", "torch"),
         default="auto",
-        help="auto (default) is native where that can be built",
+        help="auto (default) is native where that is installed",
     )
     return parser
 
 
+def add_dispersion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dispersion",
+        choices=("d3",),
+        type=str.lower,
+        help="add van der Waals attraction, which layered and molecular crystals need",
+    )
+
+
 def model_source(options: argparse.Namespace) -> ModelSource:
-    return ModelSource(options.model, options.device, options.engine)
+    dispersion = getattr(options, "dispersion", None)
+    return ModelSource(options.model, options.device, options.engine, dispersion)
 
 
 def add_relax_limits(parser: argparse.ArgumentParser, rattle: float = 0.0) -> None:
@@ -71,12 +81,18 @@ def relax_options(options: argparse.Namespace) -> RelaxOptions:
     return RelaxOptions(**{name: value for name, value in vars(options).items() if name in names})
 
 
-def name_the_quantity(target: "Target", scale: str | None, asked: bool) -> None:
-    """On stderr. A pipe gets the line only where the numbers are not the usual ones."""
-    if asked or scale != "mp2019" or sys.stderr.isatty():
-        unit = f"in {target.unit}" if target.unit else "with no unit"
-        name = "training labels'" if scale == "own" else scale
-        say(printable(f"{target.name} is {unit}" + (f", on the {name} scale" if scale else "")))
+def name_the_quantity(target: Any, scale: str | None, asked: object) -> None:  # BRIDGE
+    say_quantity(SimpleNamespace(target=target, quantity=lambda _: target.name), scale, asked)  # type: ignore
+
+
+def say_quantity(predictor: "Predictor", scale: str | None, asked: object) -> None:
+    """On stderr. A pipe gets no line for Matbench's own energies, unless it was `asked` for."""
+    if not asked and scale == "mp2019" and not sys.stderr.isatty():
+        return
+    unit = f"in {predictor.target.unit}" if predictor.target.unit else "with no unit"
+    name = "training labels'" if scale == "own" else scale
+    on = f", on the {name} scale" if scale else ""
+    say(printable(f"{predictor.quantity(scale)} is {unit}{on}"))
 
 
 def report_refusal(source: str, cause: object) -> None:

@@ -2,20 +2,21 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 
 from eform.cli import arguments as shared
 from eform.errors import InputError
-from eform.io.reader import Entry, format_of, read_paths
+from eform.io.formats import format_of
+from eform.io.reader import Entry, read_paths
 from eform.io.writer import check_writable, default_output, write_structures
-from eform.potential.estimates import Estimate
-from eform.progress import say
-from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, Relaxed
-from eform.screening import assessment
+from eform.progress import progress, say
+from eform.relax.options import NOT_CONVERGED, OPTIMIZER_NAMES, PRECONDITIONED
+from eform.screening.entries import relax_entries
 from eform.storage import check_can_write
+from eform.structure.record import Prediction
 
-NOT_CONVERGED = 3
+UNCONVERGED_STATUS = 3
 
 
 @shared.plain_warnings()
@@ -23,7 +24,7 @@ def main(arguments: list[str]) -> int:
     parser = shared.new_parser(
         "relax",
         "Relax the atoms and the cell, and write the result. Fixed coordinates stay fixed.\n"
-        f"The exit status is {NOT_CONVERGED} if a relaxation did not converge.",
+        f"The exit status is {UNCONVERGED_STATUS} if a relaxation did not converge.",
         "eform relax POSCAR --rattle 0.05 --output relaxed.cif",
     )
     parser.add_argument("paths", nargs="+", type=Path, help=f"files or folders: {shared.FORMATS}")
@@ -41,6 +42,7 @@ def main(arguments: list[str]) -> int:
         help="PRECON (default) takes the fewest steps; the others are ASE's",
     )
     shared.add_relax_limits(parser)
+    shared.add_dispersion(parser)
     options = parser.parse_intermixed_args(arguments)
     relax = shared.relax_options(options)
     entries, files = _plan(options.paths, options.output)
@@ -49,32 +51,28 @@ def main(arguments: list[str]) -> int:
         if path.exists() and not options.force:
             raise InputError(f"{path} exists: choose another --output, or add --force")
 
-    from eform.potential.scales import output_scale
-    from eform.screening.relax_run import relax_entries
-
     source = shared.model_source(options)
-    source.predictor.require_energy("relaxation")
-    scale = output_scale(target := source.predictor.target, options.scale)
+    predictor = source.predictor
+    predictor.require_forces("relaxation")
+    scale = predictor.scale_for(options.scale)
     for path in {path.parent: path for path in files}.values():
         check_can_write(path)
-    shared.name_the_quantity(target, scale, options.scale)
-    ends: dict[int, tuple[Relaxed, Estimate]] = {}
-    unfinished = {path: len(members) for path, members in files.items()}
-    homes = {index: path for path, members in files.items() for index in members}
-    for index, end in relax_entries(entries, source, relax, scale, options.workers):
-        if isinstance(end, str):
-            shared.report_refusal(entries[index].source, end)
+    shared.say_quantity(predictor, scale, options.scale)
+    ends: dict[Hashable, Prediction] = {}
+    last_of: dict[Hashable, Path] = {members[-1]: path for path, members in files.items()}
+    results = relax_entries(enumerate(entries), source, relax, scale, options.workers)
+    for index, entry, end in progress(results, "Relaxing", len(entries)):
+        if isinstance(end, InputError):
+            shared.report_refusal(entry.source, end)
         else:
             ends[index] = end
         # Each file is written as soon as it is whole, so that an interruption loses little.
-        if home := homes.get(index):
-            unfinished[home] -= 1
-            if not unfinished[home]:
-                whole = [(entries[i].source, *ends[i]) for i in files[home] if i in ends]
-                _write(home, whole, target.name)
+        if home := last_of.get(index):
+            whole = [(entries[i].source, ends[i]) for i in files[home] if i in ends]
+            _write(home, whole, predictor.quantity(scale))
     if len(ends) < len(entries):
         return 1
-    return 0 if all(end.converged for end, _ in ends.values()) else NOT_CONVERGED
+    return 0 if all(end.converged for end in ends.values()) else UNCONVERGED_STATUS
 
 
 def _plan(paths: Sequence[Path], output: str | None) -> tuple[list[Entry], dict[Path, list[int]]]:
@@ -115,20 +113,20 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def _write(path: Path, ends: Sequence[tuple[str, Relaxed, Estimate]], quantity: str) -> None:
-    for source, end, found in ends:
+def _write(path: Path, ends: Sequence[tuple[str, Prediction]], quantity: str) -> None:
+    for source, end in ends:
         end.atoms.info.setdefault("source", source)
         held = ", keeping the file's constraints" if end.atoms.constraints else ""
         print(
             f"{shared.on_one_line(source)}: "
             f"{'converged' if end.converged else 'did not converge'} in {end.steps} steps; "
-            f"{quantity} {found.value:.4f} eV/atom, volume {end.volume_change:+.1%}, "
+            f"{quantity} {end.value:.4f} eV/atom, volume {end.volume_change:+.1%}, "
             f"atoms moved {end.displacement:.3f} Å (RMS){held}"
         )
-        for note in found.notes:
-            if note != assessment.NOT_CONVERGED:
+        for note in end.notes:
+            if note != NOT_CONVERGED:
                 shared.report_doubt(source, note)
     if ends:
-        for note in write_structures(path, [end.atoms for _, end, _ in ends]):
+        for note in write_structures(path, [end.atoms for _, end in ends]):
             say(f"warning: {note}")
         print(f"Wrote {shared.on_one_line(str(path))}")

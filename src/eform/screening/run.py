@@ -1,157 +1,115 @@
 """A whole screen, from the inputs to the table."""
 
-import math
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import combinations
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ase.data import chemical_symbols
 
-from eform.errors import InputError, one_line, require
+from eform.errors import InputError, require
 from eform.io.inputs import read_inputs
-from eform.io.reader import Entry
-from eform.potential.calculator import warn_unless_taught_to_relax
-from eform.potential.model_source import ModelSource
-from eform.potential.scales import output_scale
-from eform.relax.options import WITHIN, RelaxOptions
-from eform.screening import slurm
-from eform.screening.candidate import place
-from eform.screening.ranking import Ranked, Row, in_order, system_name, table_rows
-from eform.screening.shards import Resources, assess_all
-from eform.screening.store import ScreenStore
+from eform.screening import short_list
+from eform.screening.job import Job
+from eform.screening.output import is_output, write_output
+from eform.screening.ranking import rank
+from eform.screening.row import COLUMNS, Row
 from eform.structure.checks import check_periodic
 from eform.structure.record import as_crystal
-from eform.thermo.hull import Hull, System
+from eform.thermo.hull import Hull
+from eform.thermo.references.record import System
 from eform.thermo.references.sources import open_reference
 
-
-@dataclass(frozen=True)
-class ScreenSettings:
-    """`within` is the hull distance, in eV/atom, whose probability the table gives."""
-
-    reference: Any = None
-    scale: str | None = None
-    relax: RelaxOptions | None = None
-    within: float = WITHIN
-    label: str = "e_form"
-    reference_scale: str | None = None
-    resources: Resources = field(default_factory=Resources)
-
-    def __post_init__(self) -> None:
-        require(math.isfinite(self.within), "within must be a number of eV/atom")
+Refusal = tuple[str, InputError]
 
 
 @dataclass(frozen=True)
 class Screened:
-    """`rows` and `ranked` are in one order. `refused` pairs sources with causes."""
+    """The rows, best first, and the sources that were refused. `title` names a search."""
 
     rows: list[Row]
-    ranked: Ranked
-    refused: list[tuple[str, str]]
+    columns: Sequence[str]
+    refused: list[Refusal]
     hull: Hull
-    reference: str
-    scale: str | None
-    trained_on: str | None
-    why_no_std: str | None
+    title: str | None = None
 
 
 def run_screen(
-    inputs: Any,
-    source: ModelSource,
-    settings: ScreenSettings,
-    store: ScreenStore | None = None,
-    on_refusal: Callable[[str, str], None] = lambda source, cause: None,
-    skip: Callable[[Path], bool] = lambda path: False,
+    job: Job, inputs: Any, on_refusal: Callable[[str, InputError], None] = lambda *_: None
 ) -> Screened:
-    """Whatever can be refused is refused before any relaxation. `skip` leaves files out."""
-    if settings.resources.slurm:
-        require(store is not None, "slurm needs an output folder, which the nodes can reach")
-        slurm.check_available()
-    predictor = source.predictor
-    predictor.require_energy("screening")
-    scale = output_scale(predictor.target, settings.scale)
-    if settings.relax:
-        warn_unless_taught_to_relax(predictor)
-    refused: list[tuple[str, str]] = []
+    """Whatever can be refused is refused before any relaxation."""
+    refused: list[Refusal] = []
 
-    def refuse(name: str, cause: str) -> None:
-        on_refusal(name, cause)
-        refused.append((name, cause))
+    def refuse(source: str, error: InputError) -> None:
+        on_refusal(source, error)
+        refused.append((source, error))
 
-    entries: list[Entry] = []
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    named = [Path(one).resolve() for one in listed if isinstance(one, str | os.PathLike)]
+    output = job.folder and job.folder.output.resolve()
+    # The output may lie among the candidates. It is read only if the user names a part of it.
+    own = output if output and not any(output in path.parents for path in named) else None
+    sources, structures = [], []
     for _, entry in read_inputs(inputs):
-        if entry.path and skip(entry.path):
+        if own and entry.path and is_output(entry.path, own):
             continue
-        if cause := _fault(entry):
-            refuse(entry.source, cause)
+        try:
+            if entry.error:
+                raise entry.error
+            if entry.path is None:  # the reader has checked those from files
+                check_periodic(as_crystal(entry.atoms))
+        except InputError as error:
+            refuse(entry.source, error)
         else:
-            entries.append(entry)
-    structures = [entry.atoms for entry in entries if entry.atoms is not None]
-    _require_any(structures, refused)
-    systems = sorted({tuple(np.unique(atoms.numbers).tolist()) for atoms in structures})
+            sources.append(entry.source)
+            structures.append(entry.atoms)
+    require_any(structures, refused)
+    hull = open_hull(job, {tuple(np.unique(atoms.numbers).tolist()) for atoms in structures})
+
+    job.begin()
+    rows, options = [], job.settings.relax
+    outcomes = job.evaluate(structures, options, "Relaxing" if options else "Screening")
+    for source, row in zip(sources, outcomes, strict=True):
+        if isinstance(row, InputError):
+            refuse(source, row)
+        else:
+            row.source = source
+            rows.append(row)
+    require_any(rows, refused)
+    rows = rank(rows, hull, job.settings.within)
+    refused.sort(key=lambda pair: pair[0])
+    return conclude(job, Screened(rows, COLUMNS, refused, hull), short_list.best_first(rows))
+
+
+def open_hull(job: Job, systems: Iterable[System]) -> Hull:
+    asked = job.settings
     reference = open_reference(
-        settings.reference, scale, systems, settings.label, settings.reference_scale
+        asked.reference,
+        job.scale,
+        sorted(systems),
+        asked.label,
+        asked.reference_scale,
+        model=job.predictor.model,
     )
-    hull = Hull(reference)
-    if scale == "total" != predictor.target.scale:
-        _warn_of_mixed_functionals(systems)
-    if predictor.why_no_std:
-        warnings.warn(predictor.why_no_std, stacklevel=2)
-    if store:
-        store.begin(source.hash(), settings.relax)
-
-    candidates = []
-    for index, outcome in assess_all(structures, source, settings.relax, settings.resources, store):
-        try:
-            if isinstance(outcome, str):
-                raise InputError(outcome)
-            candidate = place(structures[index], outcome, hull, predictor.target.scale, scale)
-        except InputError as error:
-            refuse(entries[index].source, one_line(error))
-        else:
-            candidates.append((entries[index].source, candidate))
-    _require_any(candidates, refused)
-    ranked = in_order(candidates)
-    return Screened(
-        table_rows(ranked, reference, scale, settings.within),
-        ranked,
-        sorted(refused),
-        hull,
-        reference.name,
-        scale,
-        predictor.model.provenance.get("data", {}).get("name"),
-        predictor.why_no_std,
+    require(
+        asked.check is None or reference.has_structures,
+        f"--check relaxes the competing phases too, and {reference.name} has no structures",
     )
+    return Hull(reference)
 
 
-def _warn_of_mixed_functionals(systems: list[System]) -> None:
-    from eform.potential.corrections import needs_hubbard  # pymatgen's schemes take seconds
-
-    for system in systems:
-        symbols = [chemical_symbols[number] for number in system]
-        # A subsystem may need +U where the whole does not.
-        if any(needs_hubbard(pair) for pair in combinations(symbols, 2)):
-            warnings.warn(
-                "uncorrected GGA and GGA+U energies cannot be compared, so hull distances in "
-                f"systems such as {system_name(system)} are far off: screen on mp2020",
-                stacklevel=2,
-            )
-            return
+def conclude(job: Job, screened: Screened, favoured: Sequence[Row]) -> Screened:
+    """Make the short list from the `favoured` rows, and write the files."""
+    settings = job.settings
+    short_list.choose(favoured, settings.short_list)
+    if settings.check is not None:
+        short_list.check(screened.rows, screened.hull, settings.check, settings.check_scale)
+    if job.folder:
+        write_output(job.folder.output, screened.rows, screened.columns)
+    return screened
 
 
-def _fault(entry: Entry) -> str:
-    if entry.atoms is not None and entry.path is None:  # the reader has checked those from files
-        try:
-            check_periodic(as_crystal(entry.atoms))
-        except InputError as error:
-            return one_line(error)
-    return entry.error
-
-
-def _require_any(found: list[Any], refused: list[tuple[str, str]]) -> None:
-    example = f" ({': '.join(refused[0])})" if refused else ""
+def require_any(found: Sequence[Any], refused: Sequence[Refusal]) -> None:
+    example = f" ({refused[0][0]}: {refused[0][1]})" if refused else ""
     require(bool(found), f"no candidate could be screened{example}")
