@@ -11,6 +11,7 @@ COMMANDS = {
     "predict": "formation energies of structure files, as CSV",
     "relax": "relax a structure and write it",
     "screen": "rank candidates by their distance from the convex hull",
+    "search": "find the crystals of a formula or a system, or a disordered one's orderings",
     "train": "train the network on one fold",
     "evaluate": "score Matbench folds or forces, or rank elemental polymorphs",
     "label": "disturb training rows, and label the frames with a potential",

@@ -1,0 +1,1 @@
+"""From a formula, a chemical system or a disordered crystal to candidates."""

@@ -1,0 +1,259 @@
+"""The ordered crystals that a structure with partly occupied sites stands for.
+
+pymatgen reads the structure, and gives its symmetry and supercells. Its own enumerators run
+programs that pip cannot install, so the orderings are counted here.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase import Atoms
+from ase.data import atomic_numbers, chemical_symbols, covalent_radii
+from ase.geometry import minkowski_reduce
+from pymatgen.core import Structure
+from pymatgen.io.cif import CifParser
+from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
+
+from eform.errors import InputError, one_line, require
+from eform.io.content import as_text, read_bytes
+from eform.screening.search.substitution import Start
+from eform.structure.neighbors import pairs_within
+from eform.structure.record import as_crystal
+
+VACANCY = 0
+TOLERANCES = (0.005, 0.05)  # of an occupancy; the second is for when the first needs too much
+RELATIVE_TOLERANCE = 0.25  # so that a dopant is neither lost nor multiplied
+MAX_CELL_ATOMS = 200
+ATOMS = 6000  # in all the orderings, at an effort of 1
+MAX_ARRANGEMENTS = 100_000  # in one supercell, equivalent ones included
+CLOSEST = 0.5  # of the sum of two covalent radii; closer sites are one atom's split position
+SQS_SITES, SQS_SHELLS, SQS_STEPS = 32, 6, 4000
+QUASIRANDOM = "a special quasirandom cell"
+Mixture = dict[int, float]  # each atomic number's share of a site
+
+
+class Disordered:
+    """`parent` is the primitive cell. Sites with the same occupancies form one of `mixtures`."""
+
+    def __init__(self, given: Any) -> None:
+        structure = _structure(given)
+        structure.remove_oxidation_states()
+        require(
+            not structure.is_ordered,
+            "the structure has no partly occupied site: rank it with `eform screen`, or search "
+            f"its formula, {structure.composition.reduced_formula}",
+        )
+        self.parent = structure.get_primitive_structure(0.02).get_reduced_structure()
+        shares = [_mixture(site.species) for site in self.parent]
+        self.mixtures = [one for index, one in enumerate(shares) if one not in shares[:index]]
+        self.kinds = np.array([self.mixtures.index(one) for one in shares])
+        self.system = tuple(sorted(set().union(*self.mixtures) - {VACANCY}))
+
+    def starts(self, effort: float, seed: int) -> tuple[list[Start], str]:
+        """The distinct orderings and a special quasirandom cell; and any rounding, in words."""
+        sizes = range(1, max(MAX_CELL_ATOMS // len(self.parent), 1) + 1)
+        cause = f"no cell of up to {MAX_CELL_ATOMS} sites holds its occupancies: round them"
+        for tolerance in TOLERANCES:
+            if size := next((size for size in sizes if self._counts(size, tolerance)), None):
+                counts = self._counts(size, tolerance)
+                try:
+                    ordered = self._orderings(size, counts, ATOMS * effort)
+                    break
+                except InputError as error:
+                    cause = str(error)
+        else:
+            raise InputError(cause)
+        starts = [(f"ordering {n} of {len(ordered)}", one) for n, one in enumerate(ordered, 1)]
+        if (cell := self._quasirandom(size, counts, np.random.default_rng(seed))) is not None:
+            starts.append((QUASIRANDOM, cell))
+        return starts, self._rounding(counts)
+
+    def _counts(self, size: int, tolerance: float) -> list[dict[int, int]]:
+        """The atoms of each mixture in `size` primitive cells, or nothing if they are far off."""
+        found = []
+        for kind, mixture in enumerate(self.mixtures):
+            sites = size * int((self.kinds == kind).sum())
+            shares = np.array([*mixture.values()])
+            counts = np.floor(shares * sites).astype(int)
+            counts[np.argsort(counts - shares * sites, kind="stable")[: sites - counts.sum()]] += 1
+            limits = np.minimum(tolerance, RELATIVE_TOLERANCE * shares)
+            limits[np.equal([*mixture], VACANCY)] = tolerance
+            if (np.abs(counts / sites - shares) > limits + 1e-9).any():
+                return []
+            found.append(dict(zip(mixture, counts.tolist(), strict=True)))
+        return found
+
+    def _rounding(self, counts: list[dict[int, int]]) -> str:
+        changed = [
+            f"{chemical_symbols[z]} {share:.4g} to {count[z]}/{sum(count.values())}"
+            for mixture, count in zip(self.mixtures, counts, strict=True)
+            for z, share in mixture.items()
+            if z != VACANCY and abs(count[z] / sum(count.values()) - share) > 1e-4
+        ]
+        return f"occupancies were rounded: {', '.join(changed)}" if changed else ""
+
+    def _orderings(self, size: int, counts: list[dict[int, int]], atoms: float) -> list[Atoms]:
+        ways = math.prod(
+            math.factorial(sum(count.values())) // math.prod(map(math.factorial, count.values()))
+            for count in counts
+        )
+        sites = size * len(self.parent)
+        limit = max(int(atoms // sites), 1)
+        require(
+            ways <= MAX_ARRANGEMENTS,
+            f"there are too many orderings: the smallest cell, of {sites} sites, can be filled in "
+            f"{ways:.2g} ways. Round the occupancies to simpler fractions, or order some sites",
+        )
+        found: list[Atoms] = []
+        for matrix in self._distinct_supercells(size):
+            cell, kinds = self.parent * matrix, np.repeat(self.kinds, size)
+            images, seen = _permutations(cell), set()
+            order = np.argsort(kinds, kind="stable")
+            for parts in product(*map(_arrangements, counts)):
+                numbers = np.zeros(sites, dtype=np.uint8)
+                numbers[order] = np.concatenate(parts)
+                if numbers.tobytes() in seen:
+                    continue
+                seen.update(image.tobytes() for image in numbers[images])
+                if (ordered := _filled(cell, numbers)) is not None:
+                    found.append(ordered)
+                require(
+                    len(found) <= limit,
+                    f"there are too many orderings: over {limit:,}, of {sites} sites each. Raise "
+                    "--effort, or round the occupancies to simpler fractions",
+                )
+        require(bool(found), "each ordering has atoms that overlap: are some sites listed twice?")
+        return found
+
+    def _distinct_supercells(self, size: int) -> Iterator[np.ndarray]:
+        """As in Hart and Forcade, Phys. Rev. B 77, 224115 (2008)."""
+        rotations = np.array([one.rotation_matrix.T for one in _operations(self.parent)])
+        inverses = np.zeros((0, 3, 3))
+        for matrix in _supercells(size):
+            relations = (matrix @ rotations)[:, None] @ inverses
+            if not (np.abs(relations - np.rint(relations)).max(axis=(2, 3)) < 1e-6).any():
+                inverses = np.concatenate([inverses, [np.linalg.inv(matrix)]])
+                yield matrix
+
+    def _quasirandom(
+        self, size: int, counts: list[dict[int, int]], rng: np.random.Generator
+    ) -> Atoms | None:
+        """A compact cell, annealed until its near pairs of atoms are those of a random alloy."""
+        mixed = sum(sum(count.values()) for count in counts if sum(map(bool, count.values())) > 1)
+        if not mixed:
+            return None
+        times = max(min(-(-SQS_SITES // mixed), MAX_CELL_ATOMS // (size * len(self.parent))), 1)
+        shapes, lattice = list(_supercells(size * times)), self.parent.lattice.matrix
+        matrix = max(
+            (shapes[index] for index in rng.permutation(len(shapes))[:300]),
+            key=lambda one: np.linalg.norm(minkowski_reduce(one @ lattice)[0][0]),
+        )
+        cell, kinds = self.parent * matrix, np.repeat(self.kinds, size * times)
+        numbers, species = np.zeros(len(cell), dtype=int), np.array([VACANCY, *self.system])
+        expected = np.zeros((len(cell), len(species)))
+        for kind, count in enumerate(counts):
+            own = np.repeat([*count], [times * n for n in count.values()])
+            numbers[kinds == kind] = rng.permutation(own)
+            expected[kinds == kind] = (own[:, None] == species).mean(axis=0)
+        free = np.flatnonzero(expected.max(axis=1) < 1)
+        distances = cell.distance_matrix[np.ix_(free, free)].round(2)
+        shells = distances == np.unique(distances)[1 : SQS_SHELLS + 1, None, None]
+        shells = shells / (shells.sum(axis=(1, 2), keepdims=True) * distances.clip(1) ** 2)
+        target = expected[free].T @ shells @ expected[free]
+
+        def error(numbers: np.ndarray) -> float:
+            filled = numbers[free, None] == species
+            return float(np.abs(filled.T @ shells @ filled - target).sum())
+
+        now = error(numbers)
+        for heat in now * np.geomspace(0.3, 1e-3, SQS_STEPS):
+            first = rng.choice(free)
+            unlike = np.flatnonzero((kinds == kinds[first]) & (numbers != numbers[first]))
+            trial, second = numbers.copy(), rng.choice(unlike)
+            trial[[first, second]] = numbers[[second, first]]
+            if (then := error(trial)) <= now + heat * rng.exponential():
+                numbers, now = trial, then
+        return _filled(cell, numbers)
+
+
+def _structure(given: Any) -> Structure:
+    if isinstance(given, Structure):
+        return given.copy()
+    if isinstance(given, Atoms):  # as ASE's CIF reader leaves it
+        shares, kinds = given.info.get("occupancy"), given.arrays.get("spacegroup_kinds")
+        species = [shares[str(k)] for k in kinds] if shares and kinds is not None else given.numbers
+        return Structure(given.cell.array, species, given.get_scaled_positions())
+    require(
+        isinstance(given, Path), f"a search takes text or a structure, not {type(given).__name__}"
+    )
+    require(
+        "cif" in given.name.lower(),
+        f"{given} is no CIF: give one with partly occupied sites, or use `eform screen`",
+    )
+    try:
+        text = as_text(read_bytes(given))
+        with warnings.catch_warnings(action="ignore"):
+            found = CifParser.from_str(text, occupancy_tolerance=1.03).parse_structures(
+                primitive=False, on_error="raise"
+            )
+    except Exception as error:  # pymatgen raises errors of every type on bad input
+        raise InputError(f"{given} cannot be read: {one_line(error)}") from error
+    require(len(found) == 1, f"{given} holds {len(found)} structures, and a search takes one")
+    return found[0]
+
+
+def _mixture(species: Any) -> Mixture:
+    shares: Mixture = {}
+    for kind, share in species.items():
+        number = 1 if kind.symbol in ("D", "T") else atomic_numbers.get(kind.symbol, 0)
+        require(number > 0, f"a site holds {kind.symbol!r}, which is not an element")
+        shares[number] = shares.get(number, 0) + share
+    if (empty := 1 - sum(shares.values())) > 1e-6:
+        shares[VACANCY] = empty
+    return {number: round(shares[number], 6) for number in sorted(shares)}
+
+
+def _supercells(size: int) -> Iterator[np.ndarray]:
+    """Every lattice of `size` primitive cells, as a matrix in Hermite normal form."""
+    for a, c in product(range(1, size + 1), repeat=2):
+        if size % (a * c) == 0:
+            for b, d, e in product(range(c), range(f := size // (a * c)), range(f)):
+                yield np.array([[a, b, d], [0, c, e], [0, 0, f]])
+
+
+def _operations(structure: Structure) -> Sequence[Any]:
+    return SpacegroupAnalyzer(structure, 0.02).get_symmetry_operations()  # type: ignore[no-any-return]
+
+
+def _permutations(cell: Structure) -> np.ndarray:
+    """Where each symmetry operation takes each site, [operations, sites]."""
+    sites, found = cell.frac_coords, []
+    for operation in _operations(cell):
+        offsets = operation.operate_multi(sites)[:, None] - sites
+        found.append(np.abs(offsets - np.rint(offsets)).sum(axis=2).argmin(axis=1))
+    return np.array(found)
+
+
+def _arrangements(count: dict[int, int]) -> Iterator[np.ndarray]:
+    """Every order of these atoms."""
+    (number, copies), *others = count.items()
+    sites = sum(count.values())
+    rests = list(_arrangements(dict(others))) if others else [np.zeros(0)]
+    for chosen in combinations(range(sites), copies):
+        for rest in rests:
+            yield np.insert(rest, np.array(chosen, dtype=int) - np.arange(copies), number)
+
+
+def _filled(cell: Structure, numbers: np.ndarray) -> Atoms | None:
+    """None if two atoms overlap."""
+    lattice, held = minkowski_reduce(cell.lattice.matrix)[0], numbers != VACANCY
+    atoms = Atoms(numbers[held], cell.cart_coords[held], cell=lattice, pbc=True)
+    atoms.wrap()
+    first, second, _, distances = pairs_within(as_crystal(atoms), 2.5)
+    radii = covalent_radii[atoms.numbers]
+    return None if (distances < CLOSEST * (radii[first] + radii[second])).any() else atoms

@@ -1,0 +1,161 @@
+"""A whole search, from its target to the table."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ase.data import chemical_symbols
+
+from eform.errors import InputError, UnsupportedElementError, printable, require
+from eform.io.formats import format_of
+from eform.progress import say
+from eform.relax.constraints import content_key
+from eform.screening import short_list
+from eform.screening.job import Job
+from eform.screening.ranking import probability, rank
+from eform.screening.row import SEARCH_COLUMNS, Row
+from eform.screening.run import Refusal, Screened, conclude, open_hull, require_any
+from eform.screening.search.explore import Explorer, as_start
+from eform.screening.search.orderings import QUASIRANDOM, Disordered
+from eform.screening.search.substitution import Start
+from eform.screening.search.target import parse_formula, parse_system
+from eform.screening.settings import FORMULA_ATOMS, MAX_EFFORT, SYSTEM_ATOMS
+from eform.structure.record import Crystal
+from eform.thermo.hull import Hull
+from eform.thermo.references.record import System, system_name
+
+MAX_ATOMS = 200
+ANOTHER_STRUCTURE = "it relaxed to another structure"
+KNOWN_POLYMORPHS = 6  # of the reference's, relaxed beside a formula's finds
+
+
+def run_search(
+    job: Job, target: Any, effort: float = 1.0, max_atoms: int | None = None
+) -> Screened:
+    """`target` is a formula, a chemical system, or a disordered structure or its file."""
+    require(0 < effort <= MAX_EFFORT, f"effort must be above 0, and at most {MAX_EFFORT:g}")
+    require(max_atoms is None or 0 < max_atoms <= MAX_ATOMS, f"max_atoms must be 1 to {MAX_ATOMS}")
+    if not isinstance(target, str):
+        is_path = isinstance(target, os.PathLike)
+        return _orderings(job, Path(target).expanduser() if is_path else target, effort)
+    if format_of(Path(target).name) or os.sep in target:
+        return _orderings(job, Path(target).expanduser(), effort)
+    return _crystals(job, target.strip(), effort, max_atoms)
+
+
+def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Screened:
+    system = parse_system(text)
+    max_atoms = int(max_atoms or (SYSTEM_ATOMS if system else FORMULA_ATOMS))
+    formula = None if system else parse_formula(text, max_atoms)
+    elements = system or tuple(sorted(set(formula or ())))
+    hull = _open_hull(job, elements)
+    reference = hull.reference
+    require(
+        reference.has_structures,
+        f"a search takes its prototypes from the reference, and {reference.name} has no "
+        "structures: give a --reference that has",
+    )
+    probe = Crystal(
+        np.array(formula or elements), np.zeros((len(formula or elements), 3)), np.eye(3)
+    )
+    name = probe.formula if formula else system_name(elements)
+    if system and (cause := _why_no_rank(hull, elements)):
+        raise InputError(f"{name} cannot be searched, as {cause}")
+    job.begin({"target": name, "effort": float(effort), "max_atoms": max_atoms})
+
+    assert job.settings.relax
+    explorer = Explorer(job, hull, max_atoms, job.settings.relax.seed)
+    if formula:
+        best = explorer.formula(formula, effort)
+    else:
+        best = explorer.system(elements, effort, job.settings.within)
+    require(bool(best), f"no crystal of {name} relaxed to a sound minimum: raise --effort")
+    starts = [*map(as_start, best), *_known(hull, best, KNOWN_POLYMORPHS if formula else 1)]
+    rows, refused = _finish(job, hull, starts)
+    rows = _named([row for row in rows if row.duplicate_of is None])
+    if system:
+        # The rivals that the reference lacks have now been looked for.
+        for row in rows:
+            joint = row.hull_distance_with_finds
+            row.probability = probability(
+                row, joint if joint and joint > 1e-6 else row.hull_distance
+            )
+            row.rivals_known = row.rank is not None
+    screened = Screened(rows, SEARCH_COLUMNS, refused, hull, f"Search of {name}")
+    return conclude(job, screened, short_list.best_first(rows))
+
+
+def _orderings(job: Job, given: Any, effort: float) -> Screened:
+    disordered = Disordered(given)
+    assert job.settings.relax
+    starts, rounding = disordered.starts(effort, job.settings.relax.seed)
+    hull = _open_hull(job, disordered.system)
+    job.begin({"target": content_key(starts[0][1]) * 2, "effort": float(effort), "max_atoms": None})
+    orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
+    say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {rounding or 'none was rounded'}")
+    rows, refused = _finish(job, hull, starts)
+    rows = _named([row for row in rows if row.duplicate_of is None or row.origin == QUASIRANDOM])
+    for row in rows:
+        row.notes += (rounding,) if rounding else ()
+    title = f"Orderings of {rows[0].crystal.formula}"
+    # They compete with each other, wherever the hull lies.
+    random = [row for row in rows if row.origin == QUASIRANDOM]
+    lowest = [row for row in rows if row not in random][
+        : max(job.settings.short_list - len(random), 1)
+    ]
+    return conclude(job, Screened(rows, SEARCH_COLUMNS, refused, hull, title), lowest + random)
+
+
+def _open_hull(job: Job, elements: System) -> Hull:
+    symbols = [chemical_symbols[number] for number in elements]
+    if unknown := [symbol for symbol in symbols if symbol not in job.predictor.elements]:
+        raise UnsupportedElementError(f"the model never saw {', '.join(unknown)} in training")
+    return open_hull(job, [elements])
+
+
+def _why_no_rank(hull: Hull, elements: System) -> str:
+    cell = np.diag([3.0 * len(elements), 3.0, 3.0])
+    row = np.outer(np.arange(len(elements)), [3.0, 0.0, 0.0])
+    return hull.stability(Crystal(np.array(elements), row, cell), 0.0).no_rank
+
+
+def _known(hull: Hull, finds: Sequence[Row], each: int) -> list[Start]:
+    """The reference's lowest crystals of these formulas: whatever they relax to is not new."""
+    reference, starts = hull.reference, []
+    for crystal in {row.crystal.formula: row.crystal for row in finds}.values():
+        for index in sorted(reference.rows_like(crystal), key=reference.energies.__getitem__)[
+            :each
+        ]:
+            if (known := reference.crystal(index)) is not None and len(known) <= MAX_ATOMS / 2:
+                origin = f"{printable(str(reference.ids[index]))}, of the reference"
+                starts.append((origin, known.to_atoms()))
+    return starts
+
+
+def _finish(job: Job, hull: Hull, starts: Sequence[Start]) -> tuple[list[Row], list[Refusal]]:
+    """Relax the starts in full, and rank them."""
+    ends = job.evaluate([atoms for _, atoms in starts], job.settings.relax, "Refining")
+    rows, refused = [], []
+    for (origin, _), row in zip(starts, ends, strict=True):
+        if isinstance(row, InputError):
+            refused.append((origin, row))
+        else:
+            row.source = row.origin = origin
+            # A start is only a guess, so nothing is lost if it turns into another structure.
+            row.notes = tuple(note for note in row.notes if not note.startswith(ANOTHER_STRUCTURE))
+            rows.append(row)
+    require_any(rows, refused)
+    return rank(rows, hull, job.settings.within), refused
+
+
+def _named(rows: list[Row]) -> list[Row]:
+    """Ranked without gaps, and each with a name such as `BaZrS3-2`."""
+    counts: Counter[str] = Counter()
+    for number, row in enumerate(rows, 1):
+        counts[formula := row.crystal.formula] += 1
+        row.source, row.duplicate_of = f"{formula}-{counts[formula]}", None
+        row.rank = row.rank and number
+    return rows

@@ -1,0 +1,69 @@
+"""What a search is for, as the user typed it."""
+
+import re
+from collections import Counter
+from math import gcd
+
+from ase.data import atomic_numbers
+
+from eform.errors import InputError, require
+from eform.thermo.references.record import System, reduced_counts
+
+Formula = tuple[int, ...]  # the atomic numbers of one formula unit, in order
+MAX_SYSTEM_ELEMENTS, MAX_FORMULA_ELEMENTS = 4, 6
+EXPECTED = "give a formula (BaZrS3), a chemical system (Ba-Zr-S) or a disordered structure's file"
+_PLAIN = str.maketrans("₀₁₂₃₄₅₆₇₈₉‐‑–—−", "0123456789-----")
+
+
+def parse_system(text: str) -> System | None:
+    """None unless the text has hyphens."""
+    symbols = [part.strip() for part in text.translate(_PLAIN).split("-")]
+    if len(symbols) == 1:
+        return None
+    system = tuple(sorted({_number(symbol.capitalize()) for symbol in symbols}))
+    require(len(system) > 1, f"{text} has one element: for its polymorphs, give {symbols[0]}")
+    require(
+        len(system) <= MAX_SYSTEM_ELEMENTS,
+        f"a system may have up to {MAX_SYSTEM_ELEMENTS} elements, and {text} has {len(system)}: "
+        "search its subsystems, or single formulas",
+    )
+    return system
+
+
+def parse_formula(text: str, max_atoms: int) -> Formula:
+    from pymatgen.core import Composition
+
+    plain = text.translate(_PLAIN)
+    require(
+        bool(re.fullmatch(r"[\s(\[]*[A-Z][A-Za-z0-9.()\[\]\s]{0,200}", plain)),
+        f"{text!r} is not understood: {EXPECTED}",
+    )
+    for symbol in re.findall(r"[A-Z][a-z]*|[a-z]+", plain):
+        _number(symbol)
+    try:
+        amounts = Composition(plain).get_el_amt_dict()
+    except ValueError:
+        raise InputError(f"{text!r} is not a formula: {EXPECTED}") from None
+    counts = reduced_counts(amounts)
+    require(
+        len(amounts) <= MAX_FORMULA_ELEMENTS,
+        f"a formula may have up to {MAX_FORMULA_ELEMENTS} elements, and {text} has {len(amounts)}",
+    )
+    require(
+        counts.sum() <= max_atoms,
+        f"{text} needs a cell of {counts.sum():,} atoms, and --max-atoms is {max_atoms}: raise "
+        "that, or give a simpler formula",
+    )
+    return tuple(number for number, count in enumerate(counts.tolist()) for _ in range(count))
+
+
+def formula_of(numbers: list[int]) -> Formula:
+    counts = Counter(numbers)
+    units = gcd(*counts.values())
+    return tuple(number for number in sorted(counts) for _ in range(counts[number] // units))
+
+
+def _number(symbol: str) -> int:
+    if not (number := atomic_numbers.get(symbol, 0)):
+        raise InputError(f"{symbol!r} is not an element: {EXPECTED}")
+    return int(number)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from pymatgen.core import Lattice, Structure
+from support import ROOT, read_csv
+
+from eform import InputError
+from eform.cli.main import run
+from eform.screening.search.orderings import QUASIRANDOM, Disordered
+from eform.structure.neighbors import pairs_within
+from eform.structure.record import as_crystal
+
+
+def fcc(**shares):
+    return Structure.from_spacegroup(225, Lattice.cubic(3.8), [shares], [[0, 0, 0]])
+
+
+def rock_salt(cations, anions):
+    sites = [[0, 0, 0], [0.5, 0.5, 0.5]]
+    return Structure.from_spacegroup(225, Lattice.cubic(5.9), [cations, anions], sites)
+
+
+@pytest.fixture(autouse=True)
+def short_annealing(monkeypatch):
+    monkeypatch.setattr("eform.screening.search.orderings.SQS_STEPS", 600)
+
+
+@pytest.mark.parametrize(("gold", "count"), [(1 / 2, 2), (1 / 3, 3), (1 / 4, 7), (2 / 5, 9)])
+def test_the_orderings_of_fcc_are_those_that_hart_and_forcade_count(gold, count):
+    starts, rounding = Disordered(fcc(Au=gold, Cu=1 - gold)).starts(1, 0)
+    assert (len(starts), rounding) == (count + 1, "")
+    assert [np.mean(atoms.numbers == 79) for _, atoms in starts] == pytest.approx(
+        [gold] * (count + 1)
+    )
+
+
+def test_the_quasirandom_cell_has_a_random_alloy_s_neighbours():
+    origin, atoms = Disordered(fcc(Au=0.5, Cu=0.5)).starts(1, 0)[0][-1]
+    pairs = pairs_within(as_crystal(atoms), 3.0)
+    unlike = np.mean(atoms.numbers[pairs.receiver] != atoms.numbers[pairs.sender])
+    assert (origin, len(atoms), unlike) == (QUASIRANDOM, 32, pytest.approx(0.5, abs=0.011))
+
+
+def test_vacancies_and_two_mixed_sites_keep_their_shares():
+    starts, _ = Disordered(rock_salt({"Na": 0.5}, {"Cl": 0.5, "Br": 0.5})).starts(1, 0)
+    assert {as_crystal(atoms).formula for _, atoms in starts} == {"NaBrCl"}
+
+
+def test_rounding_is_said_and_loses_no_dopant():
+    assert Disordered(fcc(Au=0.47, Cu=0.53)).starts(1, 0)[1].endswith("Au 0.47 to 1/2")
+    starts, _ = Disordered(fcc(Au=0.05, Cu=0.95)).starts(1, 0)
+    assert 0.04 < np.mean(starts[0][1].numbers == 79) < 0.06
+
+
+def test_too_many_orderings_are_refused():
+    with pytest.raises(InputError, match="too many orderings"):
+        Disordered(fcc(Au=0.21, Cu=0.17, Ag=0.23, Pd=0.09, Pt=0.3)).starts(0.1, 0)
+
+
+def test_a_disordered_cif_leads_from_a_refusal_to_its_orderings(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rock_salt({"Na": 0.51, "K": 0.49}, {"Cl": 1}).to("mixed.cif", symprec=0.01)
+    assert run("predict", ["mixed.cif"]) == 1
+    assert "eform search" in capsys.readouterr().err
+    reference = f"--reference={ROOT / 'examples/reference.extxyz'}"
+    assert run("search", ["mixed.cif", reference, "--output=out", "--workers=1"]) == 0
+    assert "rounded: Na 0.51 to 1/2, K 0.49 to 1/2" in capsys.readouterr().err
+    rows = read_csv("out/short_list.csv")
+    assert {row["formula"] for row in rows} == {"KNaCl2"}
+    assert {row["relaxed_space_group"] for row in rows[:2]} == {"123", "166"}
+    assert (float(rows[0]["e_form"]) < float(rows[1]["e_form"]), rows[2]["origin"]) == (
+        True,
+        QUASIRANDOM,
+    )
