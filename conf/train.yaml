@@ -17,6 +17,8 @@ refit: false           # true trains on the validation rows too
 init_from: null        # a model's name, file or run folder; it sets `model` and `graph`
 members: 1             # networks that are trained side by side, and averaged
 priors: false          # true tells new networks that like elements and like bonds behave alike; for few rows
+learn_scale: null      # total learns uncorrected energies from formation energies; null is data.scale
+measure_relaxing: false  # true relaxes validation rows at the end, to measure the error that this adds
 symmetry: 0.01         # Å; atoms equivalent within this share a node in training. 0 turns it off
 
 graph:
@@ -51,8 +53,8 @@ loss:                  # of each row's error; both are in units of the batch's m
   smooth: 0.0          # errors below this count as squares, and larger ones by their size
   forgive: null        # an error of this size pulls half as hard, for labels that may be wrong
 
-springs:               # the terms that teach relaxation; see docs/reference/models.md
-  enabled: null        # null: for an energy, unless real or model-labelled forces are learnt
+springs:               # a Morse model around each minimum, which teaches relaxation; see docs/reference/models.md
+  enabled: null        # null: for energies of relaxed crystals, unless the model gets real forces
   start: 0.0           # the share of the schedule that passes without them
   batch_atoms: 128
   max_atoms: 32        # the largest cell that is disturbed
@@ -72,29 +74,35 @@ forces:                # the loss on the data set's own frames, with data.frames
   energy_weight: 2.0   # of the error in eV/atom
   force_weight: 1.0    # eV/Å
   virial_weight: 0.3   # stress times volume, in eV/atom
+  relative_weight: 0.0 # of the force's error over the frame's RMS force, which sees small forces
   hot_force: 3.0       # eV/Å; a frame counts 1 / √(1 + (its RMS force / this)²). null counts all alike
 
 teacher:               # a second batch in each step, of frames from `eform label`
   shards: []           # their folders
   batch_atoms: 256
+  repeats: {}          # how often an epoch takes the frames of a FOLDER or FOLDER/KIND, if not once
   held_out: 0.02       # the share that is kept for validation, by parent
   energy_weight: 0.3   # beside 1 for the data set's energies
   force_weight: 0.3
   virial_weight: 0.1
+  relative_weight: 0.0
   hot_force: 1.0
 
-walls:                 # a further batch, of lone pairs that overlap, which must repel
+sources: {}            # further frames, by name: +sources.NAME.path=FILE; see docs/how-to/sources.md
+
+walls:                 # short-range repulsion: a further batch, of lone pairs that overlap
   pairs: 0
   weight: 0.05
 
 replay:                # a further batch, labelled by init_from itself, so that fine-tuning forgets less
-  enabled: false
+  enabled: null        # null: if init_from has learnt forces, and nothing else would keep them
   path: null           # structure files to disturb and label; null makes up simple crystals
   frames: 2000
   batch_atoms: 64
   energy_weight: 0.5
   force_weight: 0.25
   virial_weight: 0.1
+  relative_weight: 0.0
   hot_force: 1.0
 
 hydra:

@@ -18,6 +18,7 @@ def train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = write_parquet(tmp_path / "toy.parquet", toy_rows(100))
     small = ["experiment=smoke", "schedule.length=20", "optimizer.batch_nodes=32"]
+    small += ["data.check_labels=false", "springs.enabled=true"]  # the labels are made up
     return ["train", "data=file", f"data.path={data}", *small]
 
 
@@ -105,9 +106,10 @@ def test_a_wandb_sweeps_command_runs(train, tmp_path):
     assert json.loads((tmp_path / "runs/sweep/abc/fold_0/metrics.json").read_text())["test"] is None
 
 
-def test_two_processes_share_the_epochs(train, tmp_path):
+def test_two_processes_share_the_epochs_even_in_an_sbatch_script(train, tmp_path):
     train += ["schedule.unit=epochs", "schedule.length=4", "trainer.accelerator=cpu"]
-    succeed(*train, "trainer.devices=2", "run_dir=ddp")
+    sbatch = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2", "SLURM_JOB_ID": "7"}
+    succeed(*train, "trainer.devices=2", "run_dir=ddp", env=os.environ | sbatch)
     # 72 training rows make nine batches an epoch, and each step takes two.
     assert read_csv(tmp_path / "ddp/fold_0/history.csv")[-1]["steps"] == "18"
     assert len(read_csv(tmp_path / "ddp/fold_0/predictions.csv")) == 20

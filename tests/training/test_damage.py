@@ -70,6 +70,15 @@ def test_a_cut_checkpoint_is_named_and_kept(share):
     assert path.read_bytes() == part
 
 
+def test_damage_inside_a_checkpoints_weights_is_found():
+    path = Path("stopped/fold_0/checkpoint.ckpt")
+    weights = torch.load(path)["state_dict"]["network.element_embedding"].numpy().tobytes()
+    path.write_bytes(path.read_bytes().replace(weights, bytes(len(weights))))
+    assert not torch.load(path)["state_dict"]["network.element_embedding"].any()
+    with pytest.raises(InputError, match=r"checkpoint\.ckpt is cut short or damaged"):
+        train_fold(toy_settings("stopped", "toy.parquet"))
+
+
 @pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs a device that is full")
 def test_a_full_disk_keeps_the_last_checkpoint(monkeypatch):
     @contextmanager

@@ -1,13 +1,17 @@
-from dataclasses import asdict, replace
-
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from eform.cli.hydra_app import typed
+from eform.cli import train
+from eform.cli.hydra_app import run_hydra, typed
 from eform.defaults import CONF
-from eform.training.config.settings import RunSettings, SpringSettings
-from eform.training.run.folder import flatten
+from eform.training.config.settings import RunSettings
+
+
+def settings_of(*arguments):
+    found = []
+    run_hydra("train", lambda config: found.append(train.read_settings(config)[0]), [*arguments])
+    return found
 
 
 def composed(*overrides):
@@ -16,11 +20,13 @@ def composed(*overrides):
     return OmegaConf.masked_copy(config, [key for key in config if key != "logger"])
 
 
-def test_the_configs_and_the_dataclasses_have_the_same_keys_and_values():
-    config = composed("experiment=plain")
-    expected = RunSettings(config.run_dir, springs=SpringSettings(enabled=None))
-    assert flatten(OmegaConf.to_container(config)) == flatten(asdict(expected))
-    assert SpringSettings().enabled is False
+def test_the_plain_recipe_is_the_one_that_stored_submissions_name():
+    """Their scripts say `experiment=plain`, and leave out any key that came later."""
+    (plain,) = settings_of("experiment=plain")
+    assert (plain.priors, plain.members, plain.learn_scale, plain.sources) == (False, 1, None, {})
+    assert (plain.schedule.power, plain.loss.smooth, plain.loss.forgive) == (1, 0, None)
+    assert (plain.optimizer.whiten, plain.optimizer.adam_factor, plain.springs.start) == (0, 1, 0)
+    assert (plain.forces.relative_weight, plain.walls.pairs, plain.model.cell_mean) == (0, 0, True)
 
 
 @pytest.mark.parametrize("experiment", sorted(path.stem for path in CONF.glob("experiment/*")))
@@ -29,15 +35,25 @@ def test_every_experiment_is_valid(experiment):
     assert typed(RunSettings, config).teacher.folders[0].name == "b"
 
 
-def test_the_small_recipe_is_shorter_from_a_trained_model():
-    new, tuned = (composed("experiment=small", f"init_from={base}") for base in ("null", "./a.b"))
-    assert typed(RunSettings, tuned).schedule.length < typed(RunSettings, new).schedule.length
+def test_the_small_recipe_is_shorter_from_a_trained_model_even_in_one_multirun(tmp_path):
+    command = ["experiment=small", "init_from=null,a", "members=3", f"run_dir={tmp_path}", "-m"]
+    found = [(one.schedule.length, one.members, one.refit) for one in settings_of(*command)]
+    assert found == [(130, 3, True), (40, 3, True)]
 
 
 def test_the_default_recipe_leaves_fine_tuning_as_the_plain_one_has_it():
-    default, plain = (
-        typed(RunSettings, composed(*recipe, "init_from=a"))
-        for recipe in ([], ["experiment=plain"])
-    )
-    assert replace(default, model=plain.model) == plain  # the base model sets `model`
-    assert typed(RunSettings, composed()).loss != plain.loss
+    assert settings_of("init_from=a") == settings_of("init_from=a", "experiment=plain")
+    assert settings_of()[0].loss != settings_of("experiment=plain")[0].loss
+
+
+def test_a_sweep_of_fine_tuning_keeps_each_trials_folder_and_values(tmp_path):
+    found = []
+
+    def trial(config):
+        found.append(train.read_settings(config)[0])
+        return 1.0
+
+    sweep = ["sweep=optuna", "hydra.sweeper.n_trials=2", f"sweep_dir={tmp_path}", "init_from=a"]
+    run_hydra("train", trial, sweep)
+    assert [one.run_dir for one in found] == [f"{tmp_path}/trial_{n}" for n in (0, 1)]
+    assert found[0].optimizer.lr != found[1].optimizer.lr and not found[0].priors

@@ -10,8 +10,10 @@ from support import random_crystal, random_model, toy_settings, write_parquet
 
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import open_data
+from eform.training.batches.frames import Frames
 from eform.training.batches.stream import FoldData
-from eform.training.module import FormationEnergy
+from eform.training.eform_network.passes import passes_of
+from eform.training.module import TrainingModule
 from eform.training.optim.schedule import Schedule
 
 
@@ -21,13 +23,15 @@ def batches(tmp_path):
     settings = toy_settings(tmp_path, write_parquet(tmp_path / "rows.parquet", rows))
     data = open_data(settings.data)
     graphs = GraphCache(data.folder, settings.graph, settings.symmetry)
-    return FoldData(data.table, graphs, np.arange(12), settings)
+    return FoldData(
+        Frames(data.table, np.arange(12), np.arange(0), settings.graph, graphs), settings
+    )
 
 
 def test_a_batch_gathered_on_the_device_is_the_one_built_on_the_host(batches):
     rows = np.array([7, 2, 11])
     built = batches.batch(0, rows)["energies"]
-    batches.resident = True
+    batches.on_device = True
     moved = batches.transfer_batch_to_device(batches.batch(0, rows), torch.device("cpu"), 0)
     assert (built.weight == 0).any()
     torch.testing.assert_close(moved["energies"].to_dict(), built.to_dict(), rtol=0, atol=0)
@@ -39,8 +43,10 @@ def test_a_step_never_waits_for_a_value(batches, monkeypatch):
     settings, meta = batches.settings, torch.device("meta")
     settings = replace(settings, trainer=replace(settings.trainer, engine="torch"))
     schedule = Schedule(settings.schedule, batches, 1)
-    module = FormationEnergy(random_model().network, settings, schedule, False, False).to(meta)
-    batches.resident = True
+    network = random_model().network
+    members = [passes_of(network, settings.trainer)]
+    module = TrainingModule([network], members, settings, schedule).to(meta)
+    batches.on_device = True
     batch = batches.transfer_batch_to_device(batches.batch(0, np.array([7, 2])), meta, 0)
     loss, errors = module.losses(batch)
     loss.backward()

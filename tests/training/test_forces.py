@@ -18,19 +18,20 @@ from eform.data.table import CrystalTable
 from eform.labelling.parents import ParentSettings
 from eform.labelling.run import LabelSettings, Potential, label
 from eform.network.eform import energy_per_atom, network_inputs
-from eform.network.forces import Response
+from eform.network.forces import EnergyForcesVirial
 from eform.network.graph import CrystalGraph, build_graph
 from eform.potential.file import load_model
-from eform.potential.members import Member
-from eform.potential.scales import elemental_energies
+from eform.potential.predictor import Member
 from eform.structure.record import as_crystal
-from eform.training.batches.morse import SpringBatches
+from eform.training.batches.frames import Frames
+from eform.training.batches.morse import MorseBatches
 from eform.training.batches.stream import FoldData
 from eform.training.config.settings import ReplaySettings, SpringSettings, TeacherSettings
+from eform.training.eform_network.local import without_cell_mean
 from eform.training.losses.errors import frame_errors
 from eform.training.run.fold import train_fold
-from eform.training.run.local import without_cell_mean
 from eform.training.run.monitor import Monitor
+from eform.training.run.plan import plan_run
 
 AUTO = SpringSettings(enabled=None, batch_atoms=8, max_atoms=4)
 
@@ -42,7 +43,7 @@ def copper_frames(count):
         atoms.rattle(0.08, seed)
         atoms.calc = EMT()
         atoms.get_stress()
-        atoms.calc.results["energy"] -= 4 * 3.5
+        atoms.calc.results["energy"] = atoms.calc.results.pop("free_energy") - 4 * 3.5
         frames.append(atoms)
     return frames
 
@@ -85,14 +86,30 @@ def test_missing_labels_and_padding_do_not_count_and_hot_frames_count_less():
     }
     graph = CrystalGraph.from_arrays(arrays, torch.float32)
     zeros = [torch.zeros(shape, requires_grad=True) for shape in (3, (3, 3), (3, 3, 3))]
-    terms = frame_errors(Response(*zeros), graph, hot_force=1.0)
-    assert [term.error.item() for term in terms.values()] == pytest.approx([2, 50.05, 0])
+    terms = frame_errors(EnergyForcesVirial(*zeros), graph, hot_force=1.0)
+    assert [term.error.item() for term in terms.values()] == pytest.approx(
+        [2, 50.05, 0, 0.98], abs=0.01
+    )
     assert terms["force"].weighted.item() == pytest.approx((1 + 0.1) / 2, rel=0.01)
     sum(term.weighted for term in terms.values()).backward()
     assert all(one.grad.isfinite().all() for one in zeros)
 
 
-def test_forces_are_not_ignored_in_silence_nor_taught_as_minima(tmp_path, caplog):
+def test_the_relative_term_sees_a_soft_frame_as_well_as_a_stiff_one():
+    arrays = {"numbers": np.ones(2, int), "weight": np.ones(2), "batch": np.arange(2)}
+    arrays |= {"nodes": np.ones(2, int), "label": np.zeros(2), "virial": np.zeros((2, 3, 3))}
+    graph = CrystalGraph.from_arrays(
+        arrays | {"forces": np.outer([0.1, 5], [1] * 3)}, torch.float32
+    )
+    soft, stiff = (
+        frame_errors(EnergyForcesVirial(graph.label, graph.forces * share, graph.virial), graph)
+        for share in (torch.tensor([[0.6], [1]]), torch.tensor([[1], [0.6]]))
+    )
+    assert soft["force"].weighted < stiff["force"].weighted / 40
+    assert 0.95 < soft["relative"].weighted / stiff["relative"].weighted < 1
+
+
+def test_rows_whose_own_forces_are_large_are_not_taught_as_minima(tmp_path):
     frames = copper_frames(10)
     for index, atoms in enumerate(frames):
         atoms.info["e_form"] = 0.0
@@ -100,11 +117,20 @@ def test_forces_are_not_ignored_in_silence_nor_taught_as_minima(tmp_path, caplog
         atoms.calc.results["stress"] *= 0
     ase.io.write(path := tmp_path / "a.extxyz", frames)
     settings = toy_settings(tmp_path, path, 1, springs=AUTO, fold="all", refit=True)
-    train_fold(settings)
-    assert "experiment=forces" in caplog.text
-    assert "7 training rows are not at rest" in caplog.text
-    springs = SpringBatches(open_data(settings.data).table, np.arange(10), settings.graph, AUTO)
-    assert springs.rows.tolist() == [7, 8, 9]
+    morse = MorseBatches(open_data(settings.data).table, np.arange(10), settings.graph, AUTO)
+    assert morse.rows.tolist() == [7, 8, 9]
+
+
+@pytest.mark.parametrize(("rattle", "strain"), [(0, 1), (0.2, 1), (0, 0.92)])
+def test_rows_without_forces_are_taken_for_minima_only_if_they_are(tmp_path, rattle, strain):
+    rows = []
+    for seed, (name, a) in enumerate({"MgO": 4.25, "LiF": 4.07, "NaCl": 5.69, "TiN": 4.25}.items()):
+        atoms = bulk(name, "rocksalt", strain * a, cubic=True)
+        atoms.rattle(rattle, seed)
+        rows.append({"id": name, "atoms": atoms, "e_form": -2.0})
+    data = write_parquet(tmp_path / "a.parquet", rows)
+    plan = plan_run(toy_settings(tmp_path, data, springs=AUTO, fold="all"))
+    assert plan.settings.springs.enabled == ((rattle, strain) == (0, 1))
 
 
 def test_a_local_network_starts_near_its_base():
@@ -137,18 +163,13 @@ def test_distant_fragments_add_up_once_the_network_is_local(
 
     def gaps(model):
         crystals = [as_crystal(atoms) for atoms in (first, second, first + second)]
-        one, other, both = eform.load(model, engine=engine).results(crystals, forces=True)
+        anything = replace(load_model(model), elements=list(range(1, 95)))
+        one, other, both = eform.Predictor(anything, engine=engine).results(crystals, forces=True)
         forces = np.concatenate([one.forces, other.forces])
         return abs((one.value + other.value) / 2 - both.value), np.abs(forces - both.forces).max()
 
     assert max(gaps(tmp_path)) < 1e-5
     assert min(gaps(random_model_path)) > 1e-3
-
-
-def test_elements_that_the_data_lacks_move_to_total_energies_too(tmp_path, frames):
-    settings = force_settings(tmp_path, frames, 1, init_from="matbench")
-    train_fold(replace(settings, optimizer=replace(settings.optimizer, lr=1e-9)))
-    assert eform.load(tmp_path).predict(bulk("Si")) == pytest.approx(-5.42, abs=0.1)
 
 
 def test_a_rare_element_gets_its_own_total_energy(tmp_path):
@@ -159,7 +180,34 @@ def test_a_rare_element_gets_its_own_total_energy(tmp_path):
         atoms.arrays["REF_forces"] = np.zeros((len(atoms), 3))
     ase.io.write(path := tmp_path / "a.extxyz", frames)
     train_fold(force_settings(tmp_path, path, 1, fold="all"))
-    assert load_model(tmp_path).network.offsets[28].item() == pytest.approx(-2800, abs=0.5)
+    assert load_model(tmp_path).reference_energies[28] == pytest.approx(-2800, abs=1e-3)
+
+
+def test_all_electron_energies_lose_no_digits(tmp_path):
+    found = []
+    for zero in (0.0, -518_000.0):  # there, float32 moves in steps of 0.03 eV
+        frames = copper_frames(30)
+        for atoms in frames:
+            atoms.calc.results["energy"] += zero * len(atoms)
+        ase.io.write(path := tmp_path / f"{-zero:.0f}.extxyz", frames)
+        train_fold(force_settings(folder := tmp_path / path.stem, path, 3))
+        values = [
+            float(row["prediction"]) - zero for row in read_csv(folder / "fold_0/predictions.csv")
+        ]
+        found.append(
+            [*values, *(float(row["train_mae"]) for row in read_csv(folder / "fold_0/history.csv"))]
+        )
+    assert found[1] == pytest.approx(found[0], abs=1e-3)
+
+
+def test_a_stress_in_kbar_stops_the_run_before_anything_is_written(tmp_path):
+    frames = copper_frames(20)
+    for atoms in frames:
+        atoms.calc.results["stress"] *= -1602.2
+    ase.io.write(path := tmp_path / "kbar.extxyz", frames)
+    with pytest.raises(eform.InputError, match=r"data\.stress_unit=kbar.* data\.stress_sign=-1"):
+        train_fold(force_settings(tmp_path, path, 1))
+    assert not (tmp_path / "fold_0").exists()
 
 
 def test_scoring_never_uses_tf32(tmp_path, frames, monkeypatch):
@@ -173,20 +221,6 @@ def test_scoring_never_uses_tf32(tmp_path, frames, monkeypatch):
     torch.set_float32_matmul_precision("high")  # as training on a GPU leaves it
     train_fold(force_settings(tmp_path, frames, 1))
     assert seen == {"highest"}
-
-
-def test_replay_keeps_what_the_base_knew(tmp_path, frames, random_model_path):
-    others = [bulk(name, "rocksalt", 5.0) for name in ("NaCl", "MgO", "LiF", "TiN", "KBr")]
-    ase.io.write(tmp_path / "others.extxyz", others)
-    replay = ReplaySettings(True, str(tmp_path / "others.extxyz"), 30, 16, energy_weight=4.0)
-    drift = {}
-    for name, options in (("plain", ReplaySettings()), ("replay", replay)):
-        base = str(random_model_path)
-        train_fold(force_settings(tmp_path / name, frames, 25, init_from=base, replay=options))
-        before, after = (eform.load(model).predict(others) for model in (base, tmp_path / name))
-        before += [elemental_energies()[atoms.numbers].mean() for atoms in others]  # now totals
-        drift[name] = np.abs(after - before).mean()
-    assert drift["replay"] < drift["plain"] / 2
 
 
 def test_replay_makes_up_crystals_of_the_bases_elements(tmp_path, frames, random_model_path):
@@ -214,7 +248,7 @@ def taught(tmp_path_factory):
     return settings
 
 
-def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path, caplog):
+def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path):
     last = read_csv(f"{taught.run_dir}/fold_0/history.csv")[-1]
     assert float(last["val_mae"]) > 0 and float(last["val_teacher_force_mae"]) > 0
     assert "spring_force_mae" not in last
@@ -223,7 +257,6 @@ def test_a_teacher_is_validated_and_never_forgotten(taught, tmp_path, caplog):
         metrics = train_fold(toy_settings(tmp_path / name, taught.data.path, 1, init_from=base))
         assert [teacher["name"] for teacher in metrics["training"]["teachers"]] == ["EMT"]
         base = str(tmp_path / name)
-    assert caplog.text.count("will lose the forces") == 1
 
 
 def test_shards_of_another_folds_rows_are_refused(taught, tmp_path):
@@ -249,9 +282,10 @@ def test_a_run_with_a_teacher_resumes_exactly(taught, tmp_path, monkeypatch):
 def test_a_spawned_loader_gets_the_same_batches_without_the_trainer(taught):
     data = open_data(taught.data)
     graphs = GraphCache(data.folder, taught.graph, taught.symmetry)
-    batches = FoldData(data.table, graphs, np.arange(12), taught)
+    own = Frames(data.table, np.arange(12), np.arange(0), taught.graph, graphs)
+    batches = FoldData(own, replace(taught, teacher=TeacherSettings()))
     batches.trainer = lambda: "which cannot be pickled"
     copy = pickle.loads(pickle.dumps(batches))
-    assert isinstance(copy.table, CrystalTable)
+    assert isinstance(copy.own.table, CrystalTable)
     ours, theirs = (one.batch(3, np.array([1, 4]))["energies"].to_dict() for one in (batches, copy))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

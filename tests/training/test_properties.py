@@ -25,8 +25,8 @@ from eform.potential.target import Target
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import as_crystal
 from eform.training.config.settings import SpringSettings
+from eform.training.eform_network.priors import add_priors, fold_priors
 from eform.training.losses.pooling import FIRST_SHARPNESS, pooled
-from eform.training.losses.priors import add_priors, fold_priors
 from eform.training.run.fold import train_fold
 
 

@@ -4,16 +4,25 @@ from itertools import count
 from unittest.mock import Mock
 
 import pytest
+import support
 import torch
 from ase.build import bulk
-from support import read_csv, toy_rows, toy_settings, write_parquet
+from support import read_csv, toy_rows, write_parquet
 
 import eform
+from eform.data.graph_cache import GraphCache
 from eform.data.table import CrystalTable
+from eform.jobs.resume import only_writer
 from eform.training.config.settings import OptimizerSettings, ScheduleSettings, SpringSettings
 from eform.training.run import fold as run
 from eform.training.run.fold import train_fold
 from eform.training.run.monitor import Monitor
+
+
+def toy_settings(*arguments, **changes):
+    """The labels are made up, and a real potential would not believe them."""
+    settings = support.toy_settings(*arguments, **changes)
+    return replace(settings, data=replace(settings.data, check_labels=False))
 
 
 @pytest.fixture
@@ -66,7 +75,7 @@ def test_a_trial_does_not_touch_test_rows(tmp_path, data, monkeypatch, test):
 
     watch(CrystalTable, "crystal")
     watch(CrystalTable, "compositions")
-    watch(run.GraphCache, "arrays")
+    watch(GraphCache, "arrays")
     train_fold(toy_settings(tmp_path / "run", data, test=test))
     assert bool(touched & set(range(0, 60, 5))) is test
     assert (tmp_path / "run/fold_0/predictions.csv").exists() is test
@@ -121,9 +130,7 @@ def test_a_finished_run_is_kept_and_a_changed_config_is_refused(tmp_path, data):
     metrics, model = train_fold(settings), tmp_path / "fold_0/model.safetensors"
     written = model.stat().st_mtime_ns
     assert train_fold(settings) == metrics
-    with pytest.raises(
-        eform.InputError, match=r"seed was 0, now 1; optimizer.lr was 0.02, now 0.5"
-    ):
+    with pytest.raises(eform.InputError, match=r"began with seed=0, optimizer.lr=0.02"):
         train_fold(replace(settings, seed=1, optimizer=OptimizerSettings(0.5, batch_nodes=32)))
     write_parquet(data, toy_rows(seed=1))
     with pytest.raises(eform.InputError, match="data_sha256"):
@@ -131,19 +138,18 @@ def test_a_finished_run_is_kept_and_a_changed_config_is_refused(tmp_path, data):
     assert model.stat().st_mtime_ns == written
 
 
-def test_fine_tuning_adds_elements_and_counts_the_test_rows_seen_before(tmp_path, data):
-    train_fold(toy_settings(tmp_path / "base", data))
-    base = str(tmp_path / "base")
-    same_fold = train_fold(toy_settings(tmp_path / "same", data, init_from=base))
-    assert same_fold["test"]["seen_by_init"] == 0
+def test_a_second_writer_is_refused_and_changes_nothing(tmp_path, data):
+    with only_writer(tmp_path / "fold_0"), pytest.raises(eform.InputError, match="another process"):
+        train_fold(toy_settings(tmp_path, data))
+    assert not (tmp_path / "fold_0/config.yaml").exists()
 
-    coppers = [{"id": "Cu", "atoms": bulk("Cu"), "e_form": 0.0, "test_fold": -1}]
-    copper = write_parquet(tmp_path / "copper.parquet", coppers)
-    train_fold(toy_settings(tmp_path / "wider", copper, init_from=base, fold="all"))
-    assert set(eform.load(tmp_path / "wider").elements) == {*eform.load(base).elements, "Cu"}
-    # The leak is still known after a step through other data.
-    leaky = toy_settings(tmp_path / "leaky", data, init_from=str(tmp_path / "wider"), fold=1)
-    assert train_fold(leaky)["test"]["seen_by_init"] == 12
+
+def test_a_long_wait_between_validations_gets_a_line_too(tmp_path, data, monkeypatch, caplog):
+    monkeypatch.setattr("eform.training.run.monitor.LINE_SECONDS", 0)
+    with caplog.at_level("INFO", "eform"):
+        train_fold(toy_settings(tmp_path, data, steps=4))
+    assert re.findall(r"fold_0: (\d+)% done", caplog.text) == ["25", "50", "75", "100"]
+    assert re.search(r"Training .* on the CPU \(\d+ threads?\), with the \w+ engine", caplog.text)
 
 
 def test_a_production_model_trains_on_every_row(tmp_path, data):

@@ -8,13 +8,13 @@ import torch
 from ase.build import bulk
 from support import random_model, read_csv, toy_rows, toy_settings, write_parquet
 
-from eform.network.forces import respond
+from eform.network.forces import energy_forces_virial
 from eform.network.graph import build_graph, find_nodes, graph_arrays
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import as_crystal
-from eform.training.batches.morse import Disturbance, draw_disturbance, spring_labels
-from eform.training.compiled import CompiledResponse
+from eform.training.batches.morse import Disturbance, draw_disturbance, morse_labels
 from eform.training.config.settings import SpringSettings
+from eform.training.eform_network.compiled import CompiledForces
 from eform.training.optim.optimizer import MuonAdamW, orthogonalise
 from eform.training.run.fold import train_fold
 
@@ -24,7 +24,7 @@ CRYSTAL = as_crystal(bulk("ZnO", "wurtzite", 3.25, c=5.2))
 def labels(moves, deformation):
     disturbance, settings = Disturbance(moves, deformation), GraphSettings()
     graph = graph_arrays([find_nodes(disturbance.apply(CRYSTAL), settings)], settings)
-    return spring_labels(graph, [disturbance], SpringSettings())
+    return morse_labels(graph, [disturbance], SpringSettings())
 
 
 def test_springs_rest_in_the_dft_geometry_and_rise_around_it():
@@ -51,14 +51,17 @@ def test_spring_forces_and_virials_are_the_slopes_of_their_energy():
 def test_the_traced_force_terms_give_the_eager_gradients():
     model = random_model()
     network = model.network.double()
-    compiled = CompiledResponse(network, backend="aot_eager")
+    compiled = CompiledForces(network, backend="aot_eager")
     # The second graph has the first one's shape with other values, and the third another shape.
     for scale, copies in ((1.0, 1), (1.1, 1), (1.0, 2)):
         crystal = Disturbance(np.zeros(3), scale * np.eye(3)).apply(CRYSTAL)
         graph = build_graph([crystal] * copies, model.graph, dtype=torch.float64)
         gradients = [
             torch.autograd.grad(sum(x.square().sum() for x in response), list(network.parameters()))
-            for response in (respond(network, graph, create_graph=True), compiled(graph))
+            for response in (
+                energy_forces_virial(network, graph, create_graph=True),
+                compiled(graph),
+            )
         ]
         torch.testing.assert_close(*gradients)
 

@@ -26,12 +26,11 @@ def main(arguments: list[str]) -> int:
     from eform.data.sources import DataSettings, open_data
     from eform.potential.file import find_model, load_model, save_model
     from eform.training.calibration.recalibration import recalibrated
-    from eform.training.config.stored import data_as_begun
     from eform.training.run.folder import RunFolder
 
     path, settings = find_model(options.model), DataSettings(label=options.label)
     if (folder := RunFolder(path.parent)).model == path and folder.config.exists():
-        settings = data_as_begun(DataSettings(**folder.read_config()["data"]), folder)
+        settings = DataSettings(**folder.read_config()["data"])
     if options.data:
         settings = replace(settings, source="file", path=options.data)
     check_can_write(options.output)

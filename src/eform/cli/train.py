@@ -5,6 +5,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
+from hydra import compose
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
@@ -15,6 +16,9 @@ from eform.errors import DivergedError, InputError
 if TYPE_CHECKING:
     from eform.training.config.settings import RunSettings
 
+# With `init_from`, these recipes stand for those.
+FINE_TUNING_RECIPES = {"default": "plain", "small": "small_tuned"}
+
 
 def main(arguments: list[str]) -> int:
     return run_hydra("train", train, arguments)
@@ -22,13 +26,7 @@ def main(arguments: list[str]) -> int:
 
 def train(config: DictConfig) -> float | None:
     """Train one fold, and return the validation MAE, which sweeps minimise."""
-    from eform.cli.stored_recipe import keep_stored_recipe
-    from eform.training.config.settings import RunSettings
-
-    keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
-    keep_stored_recipe(config)
-    OmegaConf.resolve(config)
-    settings = typed(RunSettings, OmegaConf.masked_copy(config, keys))
+    settings, asked = read_settings(config)
     searching = "sweep_dir" in config or "optuna" in HydraConfig.get().sweeper._target_
     if searching and (settings.test or settings.refit or not settings.validation_rows):
         raise InputError("a sweep chooses by validation rows: it needs test=false and refit=false")
@@ -41,8 +39,8 @@ def train(config: DictConfig) -> float | None:
     from eform.training.run.ranks import other_ranks
 
     try:
-        with tracking(config.logger) as make_logger, other_ranks(settings):
-            metrics = train_fold(settings, make_logger)
+        with tracking(config.logger) as make_logger, other_ranks(settings, asked):
+            metrics = train_fold(settings, make_logger, asked)
     except DivergedError:
         if not searching:
             raise
@@ -51,14 +49,31 @@ def train(config: DictConfig) -> float | None:
         sys.exit(128 + signal.SIGTERM)  # Lightning's own status would say that all went well
     if metrics is None:
         return None
-    print(_summary(metrics))
+    print(summary(metrics))
     mae: float | None = (metrics["validation"] or {}).get("mae")
+    if searching and mae is None:
+        raise InputError("a sweep chooses by validation rows, and this run has none to score")
     return mae
+
+
+def read_settings(config: DictConfig) -> tuple["RunSettings", set[str]]:
+    """The recipe's settings under the command's own, and the keys that the command names."""
+    from eform.training.config.settings import RunSettings
+
+    hydra = HydraConfig.get()
+    overrides = {one.lstrip("+~").partition("=")[0]: one for one in hydra.overrides.task}
+    recipe = FINE_TUNING_RECIPES.get(hydra.runtime.choices.get("experiment"))
+    if recipe and config.init_from:
+        others = [one for one in hydra.overrides.task if one != overrides.get("experiment")]
+        config = compose(hydra.job.config_name, [*others, f"experiment={recipe}"])
+    OmegaConf.resolve(config)
+    keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
+    return typed(RunSettings, OmegaConf.masked_copy(config, keys)), set(overrides)
 
 
 def _check_ranks(settings: "RunSettings", searching: bool) -> None:
     """Ranks that we do not start run the whole command, and each would draw trials of its own."""
-    from eform.training.run.trainer import started_by_others, under_submitit
+    from eform.training.config.cluster import started_by_others, under_submitit
 
     trainer = settings.trainer
     apart = trainer.num_nodes > 1 or (trainer.devices > 1 and started_by_others())
@@ -67,21 +82,36 @@ def _check_ranks(settings: "RunSettings", searching: bool) -> None:
             "a sweep on several nodes, or under srun or torchrun, needs launcher=slurm: "
             "otherwise each process would try other settings"
         )
-    if trainer.num_nodes > 1 and under_submitit() and not started_by_others():
-        raise InputError("launcher=local has one node: use launcher=slurm, or trainer.num_nodes=1")
+    if trainer.num_nodes > 1 and not started_by_others():
+        raise InputError(
+            "several nodes need a process for each device: use launcher=slurm, srun or torchrun, "
+            "or trainer.num_nodes=1"
+        )
 
 
-def _summary(metrics: dict[str, Any]) -> str:
+def summary(metrics: dict[str, Any]) -> str:
     from eform.potential.target import FORMATION_ENERGY, Target
 
     target = Target(**metrics["target"]) if metrics.get("target") else FORMATION_ENERGY
     parts = [f"fold {metrics['fold']} of {metrics['data']['name']}"]
     for name in ("validation", "test"):
-        if scores := metrics[name]:
-            if scores["mae"] is not None:
-                parts.append(f"{name} MAE {target.show(scores['mae'])}")
-            if scores.get("force_mae") is not None:
-                parts.append(f"{name} force MAE {scores['force_mae']:.3f} eV/Å")
-            if scores["unsupported"]:
-                parts.append(f"{len(scores['unsupported'])} {name} rows unsupported")
-    return ", ".join(parts)
+        if not (scores := metrics[name]):
+            continue
+        seen, label = scores.get("seen_by_init"), name
+        if seen and not scores.get("unseen_rows"):
+            parts.append(f"no test score, as init_from has seen {seen} of {scores['rows']} rows")
+            continue
+        if seen:
+            label = f"test ({scores['unseen_rows']} rows that init_from has not seen)"
+        if scores["mae"] is not None:
+            parts.append(f"{label} MAE {target.show(scores['mae'])}")
+        if scores.get("force_mae") is not None:
+            parts.append(f"{name} force MAE {scores['force_mae']:.3f} eV/Å")
+        if scores["unsupported"]:
+            parts.append(f"{len(scores['unsupported'])} {name} rows unsupported")
+    lines = [", ".join(parts)]
+    for name, scores in metrics.get("sources", {}).items():
+        found = [f"MAE {target.show(scores['mae'])}"] if "mae" in scores else []
+        found += [f"force MAE {scores['force_mae']:.3f} eV/Å"] if "force_mae" in scores else []
+        lines.append(", ".join([f"{name}: {scores['held_out']} held-out frames", *found]))
+    return "\n".join(lines)

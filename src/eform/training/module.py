@@ -1,52 +1,67 @@
 """The Lightning module: one training step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from eform.network.eform import Network
 from eform.potential.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
+from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.stream import Batch
 from eform.training.config.settings import RunSettings
-from eform.training.losses.errors import frame_errors, label_term, wall_error
+from eform.training.losses.errors import frame_errors, label_term, repulsion_error
 from eform.training.losses.pooling import pooled, typical_slope
 from eform.training.optim.optimizer import MuonAdamW
 from eform.training.optim.schedule import Schedule
 from eform.training.passes import Passes
 
 CHECKPOINT_FORMAT = 1
-# Each stream of frames, which is also its group of settings, and its prefix in the history.
-FRAME_STREAMS = {"forces": "train", "springs": "spring", "teacher": "teacher", "replay": "replay"}
+HISTORY_NAMES = {"forces": "train", "springs": "spring"}  # a source goes by its own name
 SHARPNESS_GAIN = 4.0  # lets a short run go all the way from a mean to a maximum
 
 
-class FormationEnergy(LightningModule):
-    """It learns any target. `siblings` take the same batches, each with a loss of its own."""
+class TrainingModule(LightningModule):
+    """The networks take the same batches, each with a loss of its own. `members` are their passes.
+
+    `free_zeros` names the sources whose energy zero is learnt, with the elements that it may move.
+    """
 
     def __init__(
         self,
-        network: Network,
+        networks: Sequence[nn.Module],
+        members: Sequence[Passes],
         settings: RunSettings,
         schedule: Schedule,
-        bf16: bool,
-        compiled: bool,
+        bf16: bool = False,
         target: Target = FORMATION_ENERGY,
-        siblings: Sequence[Network] = (),
+        free_zeros: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         super().__init__()
-        self.network, self.settings, self.schedule, self.bf16 = network, settings, schedule, bf16
-        self.siblings, self._target = nn.ModuleList(siblings), target
+        self.network, self.siblings = networks[0], nn.ModuleList(networks[1:])
+        self.members, self.passes = members, members[0]
+        self.settings, self.schedule, self.bf16, self._target = settings, schedule, bf16, target
         sharpness = nn.Parameter(torch.tensor([target.sharpness / SHARPNESS_GAIN]))
         self.sharpness = sharpness if target.pooling == "learnt" else None
+        self.zero_names = list(free_zeros or ())
+        is_free = torch.zeros(len(self.zero_names), MAX_ATOMIC_NUMBER + 1)
+        for row, elements in enumerate((free_zeros or {}).values()):
+            is_free[row, list(elements)] = 1
+        self.is_free = nn.Buffer(is_free, persistent=False)
+        self.zeros = nn.ParameterList(torch.zeros_like(row) for row in is_free)
         self.progress = 0.0
         self.seconds_before = 0.0
-        self.members = [Passes(one, settings, bf16, compiled) for one in (network, *siblings)]
-        self.passes = self.members[0]
+
+    def zero(self, source: str) -> Tensor:
+        """What the source's energies have above the networks', in eV by atomic number."""
+        if source not in self.zero_names:
+            return self.is_free.new_zeros(MAX_ATOMIC_NUMBER + 1)
+        row = self.zero_names.index(source)
+        zero: Tensor = self.zeros[row] * self.is_free[row]
+        return zero
 
     @property
     def target(self) -> Target:
@@ -57,10 +72,8 @@ class FormationEnergy(LightningModule):
 
     def configure_optimizers(self) -> MuonAdamW:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
-        native = self.passes.native and not self.bf16
-        return MuonAdamW(
-            cast(Network, self), settings.lr, settings.weight_decay, dtype, native, settings.whiten
-        )
+        native = self.passes.engine == "native" and not self.bf16
+        return MuonAdamW(self, settings.lr, settings.weight_decay, dtype, native, settings.whiten)
 
     def on_train_start(self) -> None:
         self.schedule.start_clock(self.seconds_before)
@@ -96,15 +109,24 @@ class FormationEnergy(LightningModule):
             term = label_term(values, graph, self.settings.loss)
             parts.append(term.weighted / typical_slope(self._target))
             errors["train_mae"] = term.error
-        for stream, prefix in FRAME_STREAMS.items():
-            if (graph := batch.get(stream)) is not None:
-                weights = getattr(self.settings, stream)
-                hot_force = getattr(weights, "hot_force", None)
-                for name, term in frame_errors(passes.respond(graph), graph, hot_force).items():
-                    parts.append(getattr(weights, f"{name}_weight") * term.weighted)
+        settings = self.settings
+        streams = {"forces": settings.forces, "springs": settings.springs, **settings.frame_sources}
+        for stream, weights in streams.items():
+            if (graph := batch.get(stream)) is None:
+                continue
+            response = passes.with_forces(graph)
+            if stream in self.zero_names:
+                energies = response.energies + self.zero(stream)[graph.numbers]
+                response = response._replace(energies=energies)
+            prefix = HISTORY_NAMES.get(stream, stream)
+            terms = frame_errors(response, graph, getattr(weights, "hot_force", None))
+            for name, term in terms.items():
+                weight = getattr(weights, f"{name}_weight", 0)
+                if weight or name != "relative":
+                    parts.append(weight * term.weighted)
                     errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
         if (graph := batch.get("walls")) is not None:
-            error = wall_error(passes.respond(graph), graph)
+            error = repulsion_error(passes.with_forces(graph), graph)
             parts.append(self.settings.walls.weight * error)
             errors["wall_error"] = error.detach()
         return torch.stack(parts).sum(), errors

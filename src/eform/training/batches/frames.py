@@ -1,43 +1,63 @@
 """Batches of frames: whole cells, with their energies, forces and virials."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable, ranges
+from eform.network.native_graph import atom_graph_arrays
+from eform.structure.neighbors import GraphSettings
 
 
 @dataclass(frozen=True)
 class Frames:
-    """A table and its graphs for forces, with the rows to learn from and those held out."""
+    """A table, with the rows to learn from and those held out.
+
+    Stored graphs take 1 kB an atom. Without a `cache`, each batch's graph is built when it is due.
+    """
 
     table: CrystalTable
-    graphs: GraphCache
     train: np.ndarray
     held_out: np.ndarray
+    graph: GraphSettings
+    cache: GraphCache | None = None
+    repeats: np.ndarray | None = None  # how often each row of the table is due in an epoch
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return self.table.sizes
 
-def frame_arrays(
-    table: CrystalTable, graphs: GraphCache, rows: np.ndarray, shape: tuple[int, int] | None = None
-) -> dict[str, np.ndarray]:
-    """A graph's arrays with `label` and `virial` in eV/atom and `forces`, padded to `shape`."""
-    arrays = graphs.arrays(rows)
-    sizes = arrays["nodes"]
-    forces, virial = np.full((sizes.sum(), 3), np.nan), np.full((len(rows), 3, 3), np.nan)
-    if table.forces is not None:
-        forces = table.forces[ranges(table.starts[rows], sizes)]
-    if table.stress is not None:
-        room = np.abs(np.linalg.det(table.cells[rows])) / sizes
-        virial = table.stress[rows] * room[:, None, None]
-    nodes, crystals = shape or (len(forces), len(rows))
-    return {
-        **(pad(arrays, nodes, crystals) if shape else arrays),
-        "label": extend(table.labels[rows], crystals),
-        "virial": extend(virial, crystals),
-        "forces": extend(forces, nodes),
-    }
+    @cached_property
+    def elements(self) -> list[int]:
+        """The atomic numbers in the rows to learn from."""
+        is_learnt = np.repeat(np.isin(np.arange(len(self.sizes)), self.train), self.sizes)
+        return [int(number) for number in np.unique(self.table.numbers[is_learnt])]
+
+    def arrays(
+        self, rows: np.ndarray, shape: tuple[int, int] | None = None
+    ) -> dict[str, np.ndarray]:
+        """A graph's arrays with `label` and `virial` in eV/atom and `forces`, padded to `shape`."""
+        table, sizes = self.table, self.sizes[rows]
+        if self.cache:
+            arrays = self.cache.arrays(rows)
+        else:
+            arrays = atom_graph_arrays([table.crystal(row) for row in rows], self.graph)
+        forces, virial = np.full((sizes.sum(), 3), np.nan), np.full((len(rows), 3, 3), np.nan)
+        if table.forces is not None:
+            forces = table.forces[ranges(table.starts[rows], sizes)]
+        if table.stress is not None:
+            room = np.abs(np.linalg.det(table.cells[rows])) / sizes
+            virial = table.stress[rows] * room[:, None, None]
+        nodes, crystals = shape or (len(forces), len(rows))
+        return {
+            **(pad(arrays, nodes, crystals) if shape else arrays),
+            "label": extend(table.labels[rows], crystals),
+            "virial": extend(virial, crystals),
+            "forces": extend(forces, nodes),
+        }
 
 
 class FrameBatches:
@@ -47,19 +67,22 @@ class FrameBatches:
         self.frames, self.seed = frames, seed
         # A frame that is larger than a batch goes alone, so only padding has to allow for it.
         self.atoms, self.slots = batch_atoms, max(batch_atoms // 2, 1)
-        self.padded_atoms = max(batch_atoms, int(frames.graphs.nodes[frames.train].max()))
+        self.padded_atoms = max(batch_atoms, int(frames.sizes[frames.train].max()))
         self._first, self._epoch = 0, -1
         self._batches: list[np.ndarray] = []
 
     def arrays(self, number: int, padded: bool) -> dict[str, np.ndarray]:
         shape = (self.padded_atoms, self.slots) if padded else None
-        return frame_arrays(self.frames.table, self.frames.graphs, self.rows(number), shape)
+        return self.frames.arrays(self.rows(number), shape)
 
     def rows(self, number: int) -> np.ndarray:
         if number < self._first:
             self._first, self._epoch, self._batches = 0, -1, []
         while number >= self._first + len(self._batches):
             self._first, self._epoch = self._first + len(self._batches), self._epoch + 1
-            order = np.random.default_rng([*self.seed, self._epoch]).permutation(self.frames.train)
-            self._batches = pack(order.tolist(), self.frames.graphs.nodes, self.atoms, self.slots)
+            rng, rows = np.random.default_rng([*self.seed, self._epoch]), self.frames.train
+            if (repeats := self.frames.repeats) is not None:
+                rows = np.repeat(rows, (repeats[rows] + rng.random(len(rows))).astype(int))
+            order = rng.permutation(rows)
+            self._batches = pack(order.tolist(), self.frames.sizes, self.atoms, self.slots)
         return self._batches[number - self._first]

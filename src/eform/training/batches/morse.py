@@ -1,58 +1,26 @@
-"""Labels for forces and stress, made from relaxed structures alone.
+"""A Morse model around each minimum: forces and stress, from relaxed structures alone.
 
 A training structure is a DFT minimum. We disturb it, and label the result by Morse springs that
 are at rest in the DFT geometry. The springs' stiffness is a guess; where their minimum lies is not.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from eform.data.packing import extend, pad
 from eform.data.table import CrystalTable
-from eform.defaults import default
 from eform.errors import InputError, require
-from eform.native.choice import atom_graph_arrays
+from eform.network.native_graph import atom_graph_arrays
 from eform.structure.checks import check_geometry
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import Crystal
+from eform.training.config.settings import SpringSettings
 
 AT_REST_SHARE = 0.15
 FAR_SHARE, FAR_FACTOR = 0.15, 2.5
 MAX_STIFFNESS_FACTOR = 20.0  # the r⁻⁵ law overshoots for bonds to hydrogen
 STRESS_PER_FORCE = 0.1  # Å⁻²: a limit of 0.2 eV/Å on forces goes with 3 GPa on the stress
-
-
-@dataclass(frozen=True)
-class SpringSettings:
-    """Off unless asked for; the config's `enabled=null` leaves the choice to the run."""
-
-    enabled: bool | None = False
-    batch_atoms: int = default("springs.batch_atoms")
-    max_atoms: int = default("springs.max_atoms")
-    elemental_share: float = default("springs.elemental_share")
-    stiffness: float = default("springs.stiffness")
-    floor: float = default("springs.floor")
-    bulk: float = default("springs.bulk")
-    rattle: float = default("springs.rattle")
-    shear: float = default("springs.shear")
-    strain: float = default("springs.strain")
-    energy_weight: float = default("springs.energy_weight")
-    force_weight: float = default("springs.force_weight")
-    virial_weight: float = default("springs.virial_weight")
-    max_force: float | None = default("springs.max_force")
-    start: float = default("springs.start")
-
-    def __post_init__(self) -> None:
-        require(
-            1 <= self.max_atoms <= self.batch_atoms,
-            "springs.max_atoms must lie between 1 and springs.batch_atoms",
-        )
-        require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
-        require(0 <= self.start < 1, "springs.start must be from 0 to below 1")
-        values = [value for value in vars(self).values() if value is not None]
-        require(min(values) >= 0, "no setting of the springs may be negative")
 
 
 class Disturbance(NamedTuple):
@@ -80,7 +48,7 @@ def draw_disturbance(atoms: int, settings: SpringSettings, rng: np.random.Genera
     return Disturbance(moves, (axes * np.exp(values)) @ axes.T)
 
 
-def spring_labels(
+def morse_labels(
     graph: dict[str, np.ndarray], disturbances: list[Disturbance], settings: SpringSettings
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rise in energy [G] and the virial [G, 3, 3], both in eV/atom, and the forces [N, 3]."""
@@ -124,7 +92,7 @@ def minima(table: CrystalTable, rows: np.ndarray, settings: SpringSettings) -> n
     return np.asarray(rows[~moving & np.isfinite(table.labels[rows])])
 
 
-class SpringBatches:
+class MorseBatches:
     """Disturbed copies of the given training rows, in batches of one shape."""
 
     def __init__(
@@ -168,7 +136,7 @@ class SpringBatches:
         except InputError:  # two atoms were thrown together
             disturbances = list(map(self._or_at_rest, rows, disturbances))
             graph = self._graph_arrays(rows, disturbances)
-        rise, virial, forces = spring_labels(graph, disturbances, self.settings)
+        rise, virial, forces = morse_labels(graph, disturbances, self.settings)
         if not padded:
             labels = self.table.labels[rows] + rise
             return {**graph, "label": labels, "virial": virial, "forces": forces}

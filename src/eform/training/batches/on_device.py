@@ -12,7 +12,7 @@ from eform.network.graph import CrystalGraph
 def batch_indices(
     graphs: GraphCache, rows: np.ndarray, labels: dict[str, np.ndarray], nodes: int, crystals: int
 ) -> dict[str, Tensor]:
-    """What `ResidentGraphs.gather` needs for these rows, padded to `nodes` and `crystals`."""
+    """What `OnDeviceGraphs.gather` needs for these rows, padded to `nodes` and `crystals`."""
     sizes = graphs.nodes[rows]
     batch = np.repeat(np.arange(len(rows)), sizes)
     arrays = {
@@ -25,7 +25,7 @@ def batch_indices(
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-class ResidentGraphs:
+class OnDeviceGraphs:
     """Every node of the cache, then one of padding."""
 
     def __init__(self, graphs: GraphCache, device: torch.device) -> None:

@@ -1,6 +1,7 @@
 """Frames that the starting model labels itself, so that fine-tuning keeps what it knew."""
 
 import hashlib
+import math
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -9,17 +10,15 @@ import numpy as np
 from ase.data import covalent_radii
 
 from eform.data.cache import cached_folder
-from eform.data.graph_cache import GraphCache
 from eform.data.table import CrystalTable, Row
 from eform.errors import InputError
 from eform.io.reader import read_paths
-from eform.native.choice import choose_engine
-from eform.native.evaluation import Engine, Evaluation
-from eform.potential.file import Model
+from eform.potential.model import Model
+from eform.potential.predictor import Predictor
 from eform.structure.record import Crystal, as_crystal
 from eform.training.batches.frames import Frames
-from eform.training.batches.morse import SpringSettings, draw_disturbance
-from eform.training.config.settings import RunSettings
+from eform.training.batches.morse import draw_disturbance
+from eform.training.config.settings import RunSettings, SpringSettings
 
 FCC = (1 - np.eye(3)) / 2
 # Lattices and sites: fcc, CsCl, rock salt, zinc blende, fluorite, Heusler, perovskite.
@@ -37,6 +36,7 @@ ANIONS = (1, 7, 8, 9, 16, 17)
 ANION_SHARE = 0.5  # most known crystals hold one, and few random draws would
 # The least distance over the sum of covalent radii; the model picks the one of lowest energy.
 CONTACTS = np.linspace(0.8, 1.3, 7)
+HELD_OUT_SHARE = 0.1  # further frames, which tell how much the run has forgotten
 
 
 def replay_frames(settings: RunSettings, start: Model, elements: list[int]) -> Frames:
@@ -50,12 +50,15 @@ def replay_frames(settings: RunSettings, start: Model, elements: list[int]) -> F
             weights.update(array.tobytes())
 
     def build(into: Path) -> None:
-        engine = choose_engine(start.network, start.graph, settings.trainer.engine)
-        CrystalTable.from_rows(_rows(engine, given, elements, options.frames)).save(into)
+        alone = Model(start.network, start.graph, start.elements, {"relaxes": True})
+        predictor = Predictor(alone, engine=settings.trainer.engine)
+        CrystalTable.from_rows(_rows(predictor, given, elements, count)).save(into)
 
-    folder = cached_folder("tables", ["replay", weights.hexdigest(), options.frames], build)
-    table, graphs = CrystalTable.open(folder), GraphCache(folder, start.graph, 0.0, forces=True)
-    return Frames(table, graphs, np.arange(len(table)), np.arange(0))
+    count = options.frames + math.ceil(HELD_OUT_SHARE * options.frames)
+    key = ["replay", weights.hexdigest(), elements, count]
+    table = CrystalTable.open(cached_folder("tables", key, build))
+    is_learnt = table.ids.astype(int) < options.frames
+    return Frames(table, np.flatnonzero(is_learnt), np.flatnonzero(~is_learnt), start.graph)
 
 
 def _read(path: Path, elements: list[int]) -> list[Crystal]:
@@ -70,20 +73,22 @@ def _read(path: Path, elements: list[int]) -> list[Crystal]:
     return crystals
 
 
-def _rows(engine: Engine, given: list[Crystal], elements: list[int], count: int) -> Iterator[Row]:
+def _rows(
+    predictor: Predictor, given: list[Crystal], elements: list[int], count: int
+) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for number in range(count):
-        parent = given[rng.integers(len(given))] if given else _invent(engine, elements, rng)
+        parent = given[rng.integers(len(given))] if given else _invent(predictor, elements, rng)
         if parent is None:
             continue
         crystal = draw_disturbance(len(parent), SpringSettings(), rng).apply(parent)
-        (result,) = engine.evaluate([crystal], forces=True)
-        if isinstance(result, Evaluation) and result.virial is not None:
+        (result,) = predictor.evaluate([crystal], forces=True)
+        if not isinstance(result, InputError) and result.virial is not None:
             stress = result.virial / crystal.volume
-            yield Row(str(number), crystal, result.energies.mean(), -1, result.forces, stress)
+            yield Row(str(number), crystal, result.value, -1, result.forces, stress)
 
 
-def _invent(engine: Engine, elements: list[int], rng: np.random.Generator) -> Crystal | None:
+def _invent(predictor: Predictor, elements: list[int], rng: np.random.Generator) -> Crystal | None:
     """A simple crystal of random elements, near the volume that the model finds best."""
     lattice, sites, species = PROTOTYPES[rng.integers(len(PROTOTYPES))]
     drawn, anions = rng.choice(elements, max(species) + 1), np.intersect1d(ANIONS, elements)
@@ -95,6 +100,6 @@ def _invent(engine: Engine, elements: list[int], rng: np.random.Generator) -> Cr
     radii = covalent_radii[unit.numbers]
     touching = ((radii[:, None] + radii)[:, :, None] / np.where(gaps > 1e-6, gaps, np.inf)).max()
     scan = [Crystal(unit.numbers, unit.positions * a, lattice * a) for a in touching * CONTACTS]
-    results = zip(engine.evaluate(scan), scan, strict=True)
-    valid = [(one.energies.mean(), cell) for one, cell in results if isinstance(one, Evaluation)]
+    results = zip(predictor.evaluate(scan), scan, strict=True)
+    valid = [(one.value, cell) for one, cell in results if not isinstance(one, InputError)]
     return min(valid, key=lambda pair: pair[0])[1] if valid else None

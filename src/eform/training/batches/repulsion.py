@@ -1,7 +1,7 @@
-"""Pairs of atoms that overlap, and must repel.
+"""Short-range repulsion: pairs of atoms that overlap must push each other apart.
 
-The network's fixed core is steeper than a teacher's wall, so training cancels much of it. Between
-the few labelled pairs that could go too far, and leave a hole for dynamics to fall into.
+The network's fixed core is steeper than a teacher's, so training cancels much of it. Between
+the few labelled pairs, that could go too far, and leave a hole for dynamics to fall into.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,8 @@ import numpy as np
 from ase.data import covalent_radii
 
 from eform.data.packing import pad
-from eform.defaults import default
-from eform.errors import require
-from eform.native.choice import atom_graph_arrays
 from eform.network.eform import CORE_REACH, CORE_STRENGTH
+from eform.network.native_graph import atom_graph_arrays
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import Crystal
 
@@ -23,16 +21,7 @@ KEPT_SHARE = 0.25  # of the core's push
 
 
 @dataclass(frozen=True)
-class WallSettings:
-    pairs: int = default("walls.pairs")
-    weight: float = default("walls.weight")
-
-    def __post_init__(self) -> None:
-        require(min(self.pairs, self.weight) >= 0, "no setting of the walls may be negative")
-
-
-@dataclass(frozen=True)
-class WallBatches:
+class RepulsionBatches:
     elements: Sequence[int]
     pairs: int
     graph: GraphSettings

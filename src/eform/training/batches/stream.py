@@ -1,6 +1,6 @@
 """The stream of batches. Each depends on the seed and its number alone, so resuming is exact."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -9,22 +9,20 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
-from eform.data.table import CrystalTable
 from eform.network.graph import CrystalGraph
 from eform.potential.target import FORMATION_ENERGY, Target
-from eform.training.batches.frames import FrameBatches, Frames, frame_arrays
-from eform.training.batches.morse import SpringBatches
-from eform.training.batches.on_device import ResidentGraphs, batch_indices
-from eform.training.batches.repulsion import WallBatches
+from eform.training.batches.frames import FrameBatches, Frames
+from eform.training.batches.morse import MorseBatches
+from eform.training.batches.on_device import OnDeviceGraphs, batch_indices
+from eform.training.batches.repulsion import RepulsionBatches
+from eform.training.config.cluster import leave_signals_to_the_job
 from eform.training.config.settings import OptimizerSettings, RunSettings
 from eform.training.losses.pooling import scaled_labels
-from eform.training.run.trainer import leave_signals_to_the_job
 
 Batch = dict[str, Any]
 NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
-WALL_STREAM = 99  # clear of the other streams' seeds
+REPULSION_STREAM = 99  # clear of the other streams' seeds
 SMALLEST_ROOM = 128
 
 
@@ -40,44 +38,42 @@ class FoldData(LightningDataModule):
     """One endless stream of a fold's training rows; the schedule decides when it stops.
 
     A batch has the rows under `energies`, or under `forces` if their graphs are for forces.
-    Beside them it has `springs` and `walls`, if enabled, and frames from each of `others`.
+    Beside them it has `springs` and `walls`, if enabled, and frames from each of `sources`.
     """
 
     def __init__(
         self,
-        table: CrystalTable,
-        graphs: GraphCache,
-        rows: np.ndarray,
+        own: Frames,
         settings: RunSettings,
         target: Target = FORMATION_ENERGY,
-        others: Mapping[str, Frames] | None = None,
+        sources: Mapping[str, Frames] | None = None,
+        elements: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.table, self.graphs, self.rows, self.settings = table, graphs, rows, settings
-        self.target = target
-        self.room = batch_room(graphs.nodes[rows], settings.optimizer)
-        self.nodes = max(self.room, int(graphs.nodes[rows].max()))
+        assert own.cache
+        self.own, self.graphs, self.rows = own, own.cache, own.train
+        self.settings, self.target = settings, target
+        self.room = batch_room(self.graphs.nodes[self.rows], settings.optimizer)
+        self.nodes = max(self.room, int(self.graphs.nodes[self.rows].max()))
         self.slots = self.nodes // 4
-        self.resident, self.padded = False, True
-        self._on_device: ResidentGraphs | None = None
-        self.springs, self.walls = None, None
-        self.springs_from = 0  # no batch before this one needs springs
-        # Only the search needs the engine here, so a GPU's run has it too, where it builds.
+        self.on_device, self.padded = False, True
+        self._device_graphs: OnDeviceGraphs | None = None
+        self.morse, self.repulsion = None, None
+        self.morse_from = 0  # no batch before this one needs the Morse model
+        # Only the search needs the engine here, so a GPU's run has it too.
         engine = "torch" if settings.trainer.engine == "torch" else "auto"
         if settings.springs.enabled:
-            self.springs = SpringBatches(table, rows, settings.graph, settings.springs, engine)
+            self.morse = MorseBatches(own.table, own.train, own.graph, settings.springs, engine)
         if settings.walls.pairs:
-            target.require_energy("walls.pairs")
-            elements = np.flatnonzero(table.compositions(rows).any(axis=0)).tolist()
-            self.walls = WallBatches(elements, settings.walls.pairs, settings.graph, engine)
-        self.others = {
-            name: FrameBatches(frames, getattr(settings, name).batch_atoms, [settings.seed, stream])
-            for stream, (name, frames) in enumerate((others or {}).items(), 3)
+            self.repulsion = RepulsionBatches(elements, settings.walls.pairs, own.graph, engine)
+        self.sources = {
+            name: FrameBatches((sources or {})[name], terms.batch_atoms, [settings.seed, stream])
+            for stream, (name, terms) in enumerate(settings.frame_sources.items(), 3)
         }
 
     def __getstate__(self) -> dict[str, Any]:
         """What a spawned loader process needs: neither the trainer nor the GPU's copy."""
-        return {**vars(self), "trainer": None, "_on_device": None}
+        return {**vars(self), "trainer": None, "_device_graphs": None}
 
     def plan(self) -> Iterator[tuple[np.ndarray, float]]:
         """Every batch's rows, with the number of epochs done before it."""
@@ -98,25 +94,25 @@ class FoldData(LightningDataModule):
 
     def batch(self, number: int, rows: np.ndarray) -> Batch:
         shape = (self.nodes + -self.nodes % NODE_MULTIPLE, self.slots) if self.padded else None
-        arrays = {name: frames.arrays(number, self.padded) for name, frames in self.others.items()}
+        arrays = {name: frames.arrays(number, self.padded) for name, frames in self.sources.items()}
         batch: Batch = {}
         if self.graphs.forces:
-            arrays["forces"] = frame_arrays(self.table, self.graphs, rows, shape)
+            arrays["forces"] = self.own.arrays(rows, shape)
         else:
-            labels = scaled_labels(self.target, self.table, rows)
+            labels = scaled_labels(self.target, self.own.table, rows)
             nodes, crystals = shape or (int(self.graphs.nodes[rows].sum()), len(rows))
-            if self.resident:
+            if self.on_device:
                 batch["indices"] = batch_indices(self.graphs, rows, labels, nodes, crystals)
             else:
                 graph = self.graphs.arrays(rows)
                 arrays["energies"] = pad(graph, *shape) if shape else graph
                 arrays["energies"] |= {name: extend(one, crystals) for name, one in labels.items()}
-        if self.springs and number >= self.springs_from:
+        if self.morse and number >= self.morse_from:
             rng = np.random.default_rng([self.settings.seed, 2, number])
-            arrays["springs"] = self.springs.draw(rng, self.padded)
-        if self.walls:
-            rng = np.random.default_rng([self.settings.seed, WALL_STREAM, number])
-            arrays["walls"] = self.walls.draw(rng, self.padded)
+            arrays["springs"] = self.morse.draw(rng, self.padded)
+        if self.repulsion:
+            rng = np.random.default_rng([self.settings.seed, REPULSION_STREAM, number])
+            arrays["walls"] = self.repulsion.draw(rng, self.padded)
         graphs = {
             name: CrystalGraph.from_arrays(one, torch.float32) for name, one in arrays.items()
         }
@@ -126,7 +122,7 @@ class FoldData(LightningDataModule):
         assert self.trainer
         ranks, on_gpu = self.trainer.world_size, self.trainer.strategy.root_device.type == "cuda"
         stream = _Stream(self, self.trainer.global_step * ranks + self.trainer.global_rank, ranks)
-        self.resident = on_gpu
+        self.on_device = on_gpu
         workers = self.settings.trainer.workers
         if workers is None:
             workers = min(8, torch.get_num_threads()) if on_gpu else 0
@@ -145,8 +141,8 @@ class FoldData(LightningDataModule):
         graphs = {name: one for name, one in batch.items() if isinstance(one, CrystalGraph)}
         moved = {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
         if "indices" in batch:
-            self._on_device = self._on_device or ResidentGraphs(self.graphs, device)
-            moved["energies"] = self._on_device.gather(batch["indices"])
+            self._device_graphs = self._device_graphs or OnDeviceGraphs(self.graphs, device)
+            moved["energies"] = self._device_graphs.gather(batch["indices"])
         return batch | moved
 
 

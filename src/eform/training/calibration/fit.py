@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,12 +16,11 @@ from eform.data.table import CrystalTable
 from eform.jobs.pool import chunks, ordered_map
 from eform.potential.domain import has_vacuum
 from eform.potential.error_model import as_stored, describe, fit_error_model
-from eform.potential.file import Model
-from eform.potential.members import Member, Prediction
-from eform.potential.predictor import Predictor
+from eform.potential.model import Model
+from eform.potential.predictor import Member, Predictor
 from eform.potential.seen import structure_key
 from eform.potential.uncertainty import LEVEL, NORMAL_QUANTILE
-from eform.structure.record import Crystal
+from eform.structure.record import Crystal, Prediction
 from eform.training.calibration.volumes import fit_volumes
 
 log = logging.getLogger(__name__)
@@ -31,21 +31,32 @@ LEAST_FACTOR = 0.1  # an ensemble's spread never stands alone: members may agree
 SHARE_OF_SLABS, VACUUM_ROWS = 0.1, 500
 CHUNK_ATOMS = 50_000
 ATOMS_WORTH_WORKERS = 500_000
+Rows = tuple[CrystalTable, np.ndarray]
 
 
 def calibrate(
-    model: Model, table: CrystalTable, split: Split, device: str = "cpu"
+    model: Model,
+    table: CrystalTable,
+    split: Split,
+    device: str = "cpu",
+    held_out: Sequence[Rows] | None = None,
+    others: Sequence[Rows] = (),
 ) -> dict[str, np.ndarray]:
     """A new `Model.calibration`. Only the validation rows' labels are read.
 
-    On entry, the model holds the calibration of the one that it was fine-tuned from, if any: what
-    that one had seen is kept, and its error bars are not.
+    `held_out` takes their place, with labels on the model's scale. `others` are further DFT rows
+    that it has learnt. On entry, the model holds the calibration of the one that it was fine-tuned
+    from, if any: what that one had seen is kept, and its error bars are not.
     """
     earlier, rows = model.calibration, np.concatenate([split.train, split.validation])
+    keys = [_keys_of(*part) for part in ((table, rows), *others)]
     calibration = {
-        "seen": np.union1d(_keys_of(table, rows), earlier.get("seen", rows[:0])),
+        "seen": np.union1d(np.concatenate(keys), earlier.get("seen", rows[:0])),
         "volumes": fit_volumes(table, rows),
     }
+    for part in others:  # for the elements that the data set lacks
+        own = calibration["volumes"]
+        calibration["volumes"] = np.where(np.isnan(own), fit_volumes(*part), own)
     if "volumes" in earlier:
         least, most = np.stack([calibration["volumes"], earlier["volumes"]], axis=1)
         calibration["volumes"] = np.array([np.fmin(*least), np.fmax(*most)])
@@ -56,7 +67,12 @@ def calibrate(
     if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
         calibration["partial"] = np.ones(1, dtype=np.uint8)
     predictor = Predictor(replace(model, calibration={}), device)
-    return calibration | _error_bars(predictor, table, split.validation)
+    return calibration | _error_bars(predictor, held_out or [(table, split.validation)])
+
+
+def supported(model: Model, table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """A mask of the rows whose elements the model knows."""
+    return np.asarray(~np.delete(table.compositions(rows), model.elements, axis=1).any(axis=1))
 
 
 def structure_keys(table: CrystalTable) -> np.ndarray:
@@ -92,22 +108,21 @@ def _learnt_elsewhere(model: Model, table: CrystalTable, rows: np.ndarray) -> bo
     return not np.isin(model.trained_rows, table.fingerprints(rows)).all()
 
 
-def _error_bars(
-    predictor: Predictor, table: CrystalTable, rows: np.ndarray
-) -> dict[str, np.ndarray]:
-    rows = rows[np.isfinite(table.labels[rows])]
-    rows = rows[~np.delete(table.compositions(rows), predictor.model.elements, axis=1).any(axis=1)]
-    surveys = [_survey(member, table, rows, predictor.batch_atoms) for member in predictor.members]
+def _error_bars(predictor: Predictor, parts: Sequence[Rows]) -> dict[str, np.ndarray]:
+    crystals, labels, folds = [], np.zeros(0), np.zeros(0, int)
+    for table, rows in parts:
+        rows = rows[np.isfinite(table.labels[rows]) & supported(predictor.model, table, rows)]
+        crystals += [table.crystal(row) for row in rows]
+        labels, folds = np.r_[labels, table.labels[rows]], np.r_[folds, _folds(table, rows)]
+    surveys = [_survey(member, crystals, predictor.batch_atoms) for member in predictor.members]
     usable = np.isfinite([values for values, _ in surveys]).all(axis=0)
     if usable.sum() < MIN_ROWS:
         log.info("No error bars: they need %d validation rows, not %d", MIN_ROWS, usable.sum())
         return {}
-    rows = rows[usable]
-    errors = np.array([values[usable] for values, _ in surveys]) - table.labels[rows]
-    folds = _folds(table, rows)
+    errors = np.array([values[usable] for values, _ in surveys]) - labels[usable]
     fits = [
         fit_error_model(
-            np.array([described[i] for i in np.flatnonzero(usable).tolist()]), own, folds
+            np.array([described[i] for i in np.flatnonzero(usable).tolist()]), own, folds[usable]
         )
         for (_, described), own in zip(surveys, errors, strict=True)
     ]
@@ -128,12 +143,11 @@ def least_variance(errors: np.ndarray, given: ArrayLike, unit: ArrayLike = 1) ->
 
 
 def _survey(
-    member: Member, table: CrystalTable, rows: np.ndarray, batch_atoms: int
+    member: Member, crystals: list[Crystal], batch_atoms: int
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """One network's value for each row, NaN where it has none, and its descriptions by index."""
-    values, described = np.full(len(rows), np.nan), {}
-    crystals = enumerate(map(table.crystal, rows))
-    for chunk in chunks(crystals, 8 * batch_atoms, lambda pair: len(pair[1])):
+    values, described = np.full(len(crystals), np.nan), {}
+    for chunk in chunks(enumerate(crystals), 8 * batch_atoms, lambda pair: len(pair[1])):
         outcomes = member.evaluate([crystal for _, crystal in chunk], forces=False)
         for (index, crystal), one in zip(chunk, outcomes, strict=True):
             if isinstance(one, Prediction):
@@ -144,7 +158,7 @@ def _survey(
 
 def _folds(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
     """The frames of a group have like errors, so they stay together if there are groups enough."""
-    if table.groups is not None:
+    if table.groups is not None and len(rows):
         names = np.where(table.groups[rows] == "", table.ids[rows], table.groups[rows])
         groups = np.unique(names, return_inverse=True)[1]
         if groups.max() + 1 >= FOLDS:

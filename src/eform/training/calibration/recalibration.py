@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from eform.data.folds import Split, split_rows
+from eform.data.folds import Split
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
-from eform.potential.file import Model
-from eform.potential.members import Prediction
+from eform.potential.model import Model
 from eform.potential.predictor import Predictor
 from eform.relax.batches import relax_all
 from eform.relax.options import RelaxOptions
-from eform.structure.record import as_crystal
+from eform.structure.record import Prediction, as_crystal
 from eform.structure.symmetry import prototype
 from eform.training.calibration.fit import MIN_ROWS, calibrate, least_variance
+from eform.training.calibration.leaks import HELD_OUT, learnt_by, stage_split
 
 log = logging.getLogger(__name__)
 RELAXED_ROWS, FEW_RELAXED_ROWS, MAX_RELAXED_ATOMS = 400, 50, 20
@@ -25,13 +25,20 @@ RELAXED_ROWS, FEW_RELAXED_ROWS, MAX_RELAXED_ATOMS = 400, 50, 20
 
 def recalibrated(model: Model, data: DataSet, device: str = "cpu") -> Model:
     """The same weights with a new calibration. `data` is what the model was trained on."""
+    record = model.provenance
+    require(
+        not record.get("sources") and "labels_scale" not in record,
+        "the model learnt other sources or another scale, so only its run can calibrate it: train "
+        "with measure_relaxing=true",
+    )
     split, table = training_split(model, data), data.table
+    kept = {name: one for name, one in model.calibration.items() if name == HELD_OUT}
     used = np.concatenate([split.train, split.validation])
     elemental = used[np.count_nonzero(table.compositions(used), axis=1) == 1]
     seen = {prototype(table.crystal(row)) for row in elemental}
     provenance = model.provenance | {"seen": sorted(seen.union(model.provenance.get("seen", [])))}
     model = replace(
-        model, provenance=provenance, calibration=calibrate(model, table, split, device)
+        model, provenance=provenance, calibration=calibrate(model, table, split, device) | kept
     )
     if model.provenance.get("relaxes") and model.target.is_energy and not table.has_slopes:
         added = relaxing_std(Predictor(model, device), table, split.validation)
@@ -48,14 +55,16 @@ def training_split(model: Model, data: DataSet) -> Split:
         record["data"]["sha256"] == data.digest,
         f"the model was trained on {record['data']['name']}, and {data.name} has other content",
     )
-    pool = split_rows(table.test_fold, record["fold"], 0).train
-    split = split_rows(
-        table.test_fold, record["fold"], len(pool) - record["training_rows"], table.groups
-    )
+    split = stage_split(record, table)
     labelled = split.train[np.isfinite(table.labels[split.train])]
     if not np.isin(table.fingerprints(labelled), model.trained_rows).all():
         raise InputError(f"the model was not trained on these labels of {data.name}: check --label")
-    require(len(split.train) == record["training_rows"], "the run's split cannot be found again")
+    if record.get("init_from") and HELD_OUT in model.calibration:
+        used = np.union1d(split.train, split.validation)
+        is_learnt = learnt_by(model, data, used)
+        split = Split(used[is_learnt], used[~is_learnt], split.test)
+    else:
+        require(len(split.train) == record["training_rows"], "the run's split cannot be found")
     require(
         len(split.validation) >= MIN_ROWS,
         f"error bars need {MIN_ROWS} validation rows, and the run held out {len(split.validation)}",
@@ -66,7 +75,7 @@ def training_split(model: Model, data: DataSet) -> Split:
 def relaxing_std(predictor: Predictor, table: CrystalTable, rows: np.ndarray) -> float | None:
     """What `std` must grow by, in quadrature, for crystals that the model has relaxed.
 
-    The rows are not rattled: some are saddles, and no label tells how far those should fall.
+    The rows are not rattled: some are saddle points, and no label has the minimum below those.
     """
     rows = np.random.default_rng(0).permutation(rows[table.sizes[rows] <= MAX_RELAXED_ATOMS])
     if len(rows := rows[:RELAXED_ROWS]) < FEW_RELAXED_ROWS:

@@ -1,13 +1,16 @@
 """Choices that depend on the machine."""
 
 import ctypes
+import logging
 import os
 import platform
-import shutil
+import shlex
+import subprocess
 import sys
-import warnings
+import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch.utils._triton import has_triton
@@ -15,17 +18,34 @@ from torch.utils._triton import has_triton
 from eform.errors import InputError
 from eform.training.config.settings import TrainerSettings
 
+log = logging.getLogger(__name__)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+# What `torch.compile` and Triton ask of a compiler.
+TRIAL_SOURCE = b"#include <Python.h>\n#include <omp.h>\n#include <optional>\n"
 
 
 def choose_accelerator(settings: TrainerSettings) -> str:
-    if settings.accelerator == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if settings.accelerator == "cuda" and torch.cuda.device_count() < settings.devices:
+    if settings.accelerator == "cpu":
+        return "cpu"
+    cards = torch.cuda.device_count()  # from the driver, even one that is too old for PyTorch
+    if cards and not torch.cuda.is_available():
         raise InputError(
-            f"trainer.devices is {settings.devices}, and {torch.cuda.device_count()} GPUs exist"
+            f"this machine has a GPU, but PyTorch's CUDA {torch.version.cuda} cannot use it: "
+            "update the driver, install a PyTorch that suits it, or set trainer.accelerator=cpu"
         )
-    return settings.accelerator
+    if not cards and settings.accelerator == "auto":
+        return "cpu"
+    if cards < settings.devices:
+        raise InputError(f"trainer.devices is {settings.devices}, and {cards} GPUs exist")
+    return "cuda"
+
+
+def describe_device(settings: TrainerSettings, accelerator: str) -> str:
+    threads = torch.get_num_threads()
+    cpu = f"the CPU ({threads} thread{'s' * (threads > 1)})"
+    one = torch.cuda.get_device_name() if accelerator == "cuda" else cpu
+    ranks = settings.devices * settings.num_nodes
+    return one if ranks == 1 else f"{ranks} × {one}"
 
 
 def use_bf16(settings: TrainerSettings, accelerator: str) -> bool:
@@ -37,30 +57,36 @@ def use_bf16(settings: TrainerSettings, accelerator: str) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def use_compiler(settings: TrainerSettings) -> bool:
-    """Whether the torch engine may call `torch.compile`; the native engine has no use for it."""
-    if not settings.compile:
-        return False
-    if not shutil.which(os.environ.get("CXX", "g++")):
-        missing = "g++ (or CXX)"
-    elif choose_accelerator(settings) == "cuda" and not has_triton():
-        missing = "Triton, and a GPU that it supports"
+def can_compile(accelerator: str) -> bool:
+    """Whether `torch.compile` would work here. It says what is missing if not."""
+    command = [*shlex.split(os.environ.get("CXX", "g++")), "-std=c++17", "-fopenmp"]
+    command += ["-fsyntax-only", "-I", sysconfig.get_path("include"), "-x", "c++", "-"]
+    try:
+        subprocess.run(command, input=TRIAL_SOURCE, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        missing = "a working g++ (or CXX) with OpenMP, and Python's headers"
     else:
-        return True
-    if settings.engine != "native":
-        warnings.warn(f"torch.compile needs {missing}; training is slower without", stacklevel=2)
+        if accelerator != "cuda" or has_triton():
+            return True
+        missing = "Triton, and a GPU that it supports"
+    log.warning("Training is slower, as torch.compile needs %s", missing)
     return False
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """For scoring: TF32 keeps 10 bits of each factor, and a score must not depend on it."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
+def matmul_precision(precision: str) -> Iterator[None]:
+    """TF32 (`high`) keeps 10 bits of each factor, so scores are computed with `highest`."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    before, each_before = "highest", [backend.fp32_precision for backend in backends]
+    with suppress(RuntimeError):  # it has no answer if the caller has set `fp32_precision`
+        before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
     try:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+        for backend, value in zip(backends, each_before, strict=True):
+            backend.fp32_precision = value
 
 
 @contextmanager
@@ -79,12 +105,11 @@ def keeping_torch_modes() -> Iterator[None]:
     """A run sets these for the whole process, and a caller's own code must not inherit them."""
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    precision = torch.get_float32_matmul_precision()
     try:
-        yield
+        with matmul_precision("highest"):
+            yield
     finally:
         torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
-        torch.set_float32_matmul_precision(precision)
 
 
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:

@@ -1,6 +1,6 @@
 """Everything that a run can be told. `conf/` gives the values and explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from eform.data.folds import FOLDS
@@ -8,9 +8,11 @@ from eform.data.sources import DataSettings
 from eform.defaults import default
 from eform.errors import require
 from eform.network.eform import NetworkSettings
+from eform.potential.scales import SCALES
 from eform.structure.neighbors import GraphSettings
-from eform.training.batches.morse import SpringSettings
-from eform.training.batches.repulsion import WallSettings
+
+# The names that a step's batch and the history have for their own parts.
+RESERVED_NAMES = {"energies", "forces", "springs", "spring", "walls", "teacher", "replay", "train"}
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,51 @@ class TrainerSettings:
 
 
 @dataclass(frozen=True)
+class SpringSettings:
+    """The Morse model around each minimum. `enabled=None` leaves the choice to the run."""
+
+    enabled: bool | None = False
+    batch_atoms: int = default("springs.batch_atoms")
+    max_atoms: int = default("springs.max_atoms")
+    elemental_share: float = default("springs.elemental_share")
+    stiffness: float = default("springs.stiffness")
+    floor: float = default("springs.floor")
+    bulk: float = default("springs.bulk")
+    rattle: float = default("springs.rattle")
+    shear: float = default("springs.shear")
+    strain: float = default("springs.strain")
+    energy_weight: float = default("springs.energy_weight")
+    force_weight: float = default("springs.force_weight")
+    virial_weight: float = default("springs.virial_weight")
+    max_force: float | None = default("springs.max_force")
+    start: float = default("springs.start")
+
+    def __post_init__(self) -> None:
+        require(
+            1 <= self.max_atoms <= self.batch_atoms,
+            "springs.max_atoms must lie between 1 and springs.batch_atoms",
+        )
+        require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
+        require(0 <= self.start < 1, "springs.start must be from 0 to below 1")
+        values = [value for value in vars(self).values() if value is not None]
+        require(min(values) >= 0, "no setting in springs may be negative")
+
+
+@dataclass(frozen=True)
+class RepulsionSettings:
+    pairs: int = default("walls.pairs")
+    weight: float = default("walls.weight")
+
+    def __post_init__(self) -> None:
+        require(min(self.pairs, self.weight) >= 0, "no setting in walls may be negative")
+
+
+@dataclass(frozen=True)
 class ForceSettings:
     energy_weight: float = default("forces.energy_weight")
     force_weight: float = default("forces.force_weight")
     virial_weight: float = default("forces.virial_weight")
+    relative_weight: float = default("forces.relative_weight")
     hot_force: float | None = default("forces.hot_force")
 
     def __post_init__(self) -> None:
@@ -100,11 +143,14 @@ class TeacherSettings:
     energy_weight: float = default("teacher.energy_weight")
     force_weight: float = default("teacher.force_weight")
     virial_weight: float = default("teacher.virial_weight")
+    relative_weight: float = default("teacher.relative_weight")
     hot_force: float | None = default("teacher.hot_force")
+    repeats: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _check_terms(self, "teacher")
         require(self.batch_atoms >= 1, "teacher.batch_atoms must be positive")
+        require(min(self.repeats.values(), default=0) >= 0, "teacher.repeats must not be negative")
         require(0 <= self.held_out < 1, "teacher.held_out must be from 0 to below 1")
 
     @property
@@ -114,14 +160,37 @@ class TeacherSettings:
 
 
 @dataclass(frozen=True)
+class SourceSettings:
+    """Frames beside the data set. `data` takes the keys of `data`, to say how a file is read."""
+
+    path: str | None = None
+    data: dict[str, str | float | bool | None] = field(default_factory=dict)
+    batch_atoms: int = 128
+    held_out: float = 0.1
+    energy_weight: float = 0.5
+    force_weight: float = 0.5
+    virial_weight: float = 0.15
+    relative_weight: float = 0.0
+    hot_force: float | None = 3.0
+
+    def __post_init__(self) -> None:
+        _check_terms(self, "a source")
+        require(self.batch_atoms >= 1, "a source's batch_atoms must be positive")
+        require(0 <= self.held_out < 1, "a source's held_out must be from 0 to below 1")
+        unknown = self.data.keys() - {one.name for one in fields(DataSettings)}
+        require(not unknown, f"a source's data has no setting {', '.join(sorted(unknown))}")
+
+
+@dataclass(frozen=True)
 class ReplaySettings:
-    enabled: bool = default("replay.enabled")
+    enabled: bool | None = default("replay.enabled")
     path: str | None = default("replay.path")
     frames: int = default("replay.frames")
     batch_atoms: int = default("replay.batch_atoms")
     energy_weight: float = default("replay.energy_weight")
     force_weight: float = default("replay.force_weight")
     virial_weight: float = default("replay.virial_weight")
+    relative_weight: float = default("replay.relative_weight")
     hot_force: float | None = default("replay.hot_force")
 
     def __post_init__(self) -> None:
@@ -129,10 +198,13 @@ class ReplaySettings:
         require(min(self.frames, self.batch_atoms) >= 1, "replay's sizes must be positive")
 
 
-def _check_terms(terms: ForceSettings | TeacherSettings | ReplaySettings, name: str) -> None:
-    weights = (terms.energy_weight, terms.force_weight, terms.virial_weight)
+FrameSettings = TeacherSettings | SourceSettings | ReplaySettings
+
+
+def _check_terms(terms: ForceSettings | FrameSettings, name: str) -> None:
+    weights = [value for key, value in vars(terms).items() if key.endswith("_weight")]
     require(min(weights) >= 0, f"no weight in {name} may be negative")
-    require(terms.hot_force is None or terms.hot_force > 0, f"{name}.hot_force must be positive")
+    require(terms.hot_force is None or terms.hot_force > 0, f"hot_force in {name} must be positive")
 
 
 @dataclass(frozen=True)
@@ -157,8 +229,11 @@ class RunSettings:
     forces: ForceSettings = field(default_factory=ForceSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
-    walls: WallSettings = field(default_factory=WallSettings)
+    walls: RepulsionSettings = field(default_factory=RepulsionSettings)
     loss: LossSettings = field(default_factory=LossSettings)
+    sources: dict[str, SourceSettings] = field(default_factory=dict)
+    learn_scale: str | None = default("learn_scale")
+    measure_relaxing: bool = default("measure_relaxing")
 
     def __post_init__(self) -> None:
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
@@ -168,3 +243,15 @@ class RunSettings:
         require(self.symmetry >= 0, "symmetry must not be negative")
         require(self.members >= 1, "members must be positive")
         require(bool(self.init_from) or not self.replay.enabled, "replay needs init_from")
+        require(self.learn_scale in (None, *SCALES), f"learn_scale is one of {', '.join(SCALES)}")
+        for name in self.sources:
+            is_free = name.isidentifier() and name not in RESERVED_NAMES
+            require(is_free, f"a source cannot be named {name}: choose another word")
+
+    @property
+    def frame_sources(self) -> dict[str, FrameSettings]:
+        """Each set of frames that adds a batch to every step. The order seeds their shuffling."""
+        found: dict[str, FrameSettings] = {"teacher": self.teacher} if self.teacher.folders else {}
+        if self.replay.enabled:
+            found["replay"] = self.replay
+        return found | dict(sorted(self.sources.items()))

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from eform.network.eform import energy_per_atom
-from eform.network.forces import Response
+from eform.network.forces import EnergyForcesVirial
 from eform.network.graph import CrystalGraph
 from eform.training.config.settings import LossSettings
 
 LEAST_ERROR = 1e-12
+SMALL_FORCE = 0.03  # eV/Å; smaller forces are near the noise of their labels
 
 
 class Term(NamedTuple):
@@ -18,11 +19,6 @@ class Term(NamedTuple):
 
     error: Tensor
     weighted: Tensor
-
-
-def label_error(pooled: Tensor, graph: CrystalGraph) -> Tensor:
-    """The mean error of the crystals' values [G], in the label's unit."""
-    return label_term(pooled, graph, LossSettings(0.0, None)).weighted
 
 
 def label_term(pooled: Tensor, graph: CrystalGraph, shape: LossSettings) -> Term:
@@ -44,24 +40,26 @@ def label_term(pooled: Tensor, graph: CrystalGraph, shape: LossSettings) -> Term
 
 
 def frame_errors(
-    response: Response, graph: CrystalGraph, hot_force: float | None = None
+    response: EnergyForcesVirial, graph: CrystalGraph, hot_force: float | None = None
 ) -> dict[str, Term]:
     """Energy and virial in eV/atom, and force in eV/Å, as lengths, which no rotation changes.
 
-    Springs, a teacher and DFT all take this loss. A frame whose RMS force is well above
-    `hot_force` counts by its relative error, so that it does not drown the frames near minima.
+    A frame whose RMS force is well above `hot_force` counts less, so that it does not drown the
+    frames near minima. `relative` is the force's error over that RMS force: it sees the small
+    forces of soft crystals, which decide their phonons.
     """
-    atoms, is_frame = graph.nodes.clamp(min=1), graph.nodes > 0
-    weight = torch.ones_like(graph.label)
-    if hot_force:
-        squares = graph.forces.nan_to_num().square().mean(dim=1)
-        weight = (1 + energy_per_atom(squares, graph) / hot_force**2).rsqrt()
+    atoms, is_frame, is_atom = graph.nodes.clamp(min=1), graph.nodes > 0, graph.weight > 0
+    mean_square = energy_per_atom(graph.forces.nan_to_num().square().mean(dim=1), graph)
+    weight = (1 + mean_square / hot_force**2).rsqrt() if hot_force else torch.ones_like(graph.label)
+    per_size = (mean_square + SMALL_FORCE**2).rsqrt()
     energy = energy_per_atom(response.energies, graph).unsqueeze(1)
     virial = response.virial.flatten(1) / atoms.unsqueeze(1)
+    relative = _term(response.forces, graph.forces, is_atom, per_size[graph.batch]).weighted
     return {
         "energy": _term(energy, graph.label.unsqueeze(1), is_frame, weight),
-        "force": _term(response.forces, graph.forces, graph.weight > 0, weight[graph.batch]),
+        "force": _term(response.forces, graph.forces, is_atom, weight[graph.batch]),
         "virial": _term(virial, graph.virial.flatten(1), is_frame, weight),
+        "relative": Term(relative.detach(), relative),
     }
 
 
@@ -72,18 +70,8 @@ def _term(predicted: Tensor, label: Tensor, is_real: Tensor, weight: Tensor) -> 
     return Term(errors.detach().sum() / count, (errors * weight).sum() / count)
 
 
-def wall_error(response: Response, graph: CrystalGraph) -> Tensor:
+def repulsion_error(response: EnergyForcesVirial, graph: CrystalGraph) -> Tensor:
     """The share of its `least_push` that a pair lacks, on average."""
     push = response.forces[1 : 2 * len(graph.least_push) : 2, 0]
     error: Tensor = (1 - push / graph.least_push).relu().mean()
     return error
-
-
-def energy_error(atomic: Tensor, graph: CrystalGraph) -> Tensor:
-    """`label_error` of atomic energies, in eV/atom."""
-    return label_error(energy_per_atom(atomic, graph), graph)
-
-
-def spring_errors(response: Response, graph: CrystalGraph) -> dict[str, Tensor]:
-    """`frame_errors` with every frame weighted alike."""
-    return {name: term.weighted for name, term in frame_errors(response, graph).items()}

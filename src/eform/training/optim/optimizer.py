@@ -9,10 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from eform.network.eform import Network
 from eform.training.optim.orthogonalise import NativeOrthogonaliser
 from eform.training.optim.whitening import whitener
 
@@ -26,7 +25,7 @@ class MuonAdamW(torch.optim.Optimizer):
 
     def __init__(
         self,
-        network: Network,
+        module: nn.Module,
         lr: float,
         weight_decay: float,
         dtype: torch.dtype,
@@ -35,7 +34,7 @@ class MuonAdamW(torch.optim.Optimizer):
     ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
-        for name, parameter in network.named_parameters():
+        for name, parameter in module.named_parameters():
             is_hidden = parameter.ndim == 2 and "embedding" not in name
             (by_shape[parameter.shape] if is_hidden else others).append(parameter)
         groups = [{"params": matrices, "muon": True} for matrices in by_shape.values()]

@@ -32,8 +32,10 @@ def whitener(state: dict[str, Any], gradient: Tensor, dtype: torch.dtype) -> Ten
 
 
 def _root(gram: Tensor, ridge: float) -> Tensor:
-    mean = gram.diagonal(dim1=1, dim2=2).mean(dim=1).clamp(min=1e-30)
+    # cuSOLVER has failed on matrices with rows of exact zeros, which the first step gives.
+    scaled = gram.cpu()
+    mean = scaled.diagonal(dim1=1, dim2=2).mean(dim=1).clamp(min=1e-30)
     # A run that has diverged must reach the check that says so.
-    values, axes = torch.linalg.eigh((gram / mean[:, None, None]).nan_to_num(0, 0, 0))
+    values, axes = torch.linalg.eigh((scaled / mean[:, None, None]).nan_to_num(0, 0, 0).double())
     root: Tensor = (axes * (values.clamp(min=0) + ridge).pow(POWER).unsqueeze(1)) @ axes.mT
-    return root
+    return root.to(gram)

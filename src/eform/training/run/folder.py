@@ -2,23 +2,28 @@
 
 import pickle
 import secrets
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from eform.errors import InputError
+from eform.jobs.resume import changes, only_writer, require_same
+from eform.migrations import newest, run_config, upgrade
 from eform.potential.file import FILE_NAME
-from eform.storage import check_format, read_record, remove_stale_scratch, write_json, write_text
+from eform.storage import atomic_path, read_record, remove_stale_scratch, write_json, write_text
 
-FORMAT = 1
+FORMAT = 1  # of metrics.json and identity.json
 # These change where or how fast a run goes, but not what it is.
 FREE_KEYS = {
     "run_dir",
     "data.path",
+    "data.check_labels",
     "init_from",
     "trainer.threads",
     "trainer.workers",
@@ -26,15 +31,22 @@ FREE_KEYS = {
     "trainer.cuda_graphs",
     "trainer.engine",
     "teacher.shards",
+    "sources.*.path",
+    "kept",
 }
 # A config that is cut short is still YAML, but lacks this.
 LAST_KEY = "init_from_sha256"
+DAMAGE = (
+    *(RuntimeError, EOFError, OSError, LookupError, ValueError),
+    *(pickle.PickleError, zipfile.BadZipFile, zlib.error),
+)
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config = path / "config.yaml"
+        self.start = path / "start.safetensors"  # a copy of `init_from`
         self.checkpoint = path / "checkpoint.ckpt"
         self.history = path / "history.csv"
         self.model = path / FILE_NAME
@@ -52,6 +64,7 @@ class RunFolder:
         return read_record(self.metrics, FORMAT)
 
     def read_config(self) -> dict[str, Any]:
+        """The settings that the run began with, in today's format."""
         damaged = InputError(
             f"{self.config} is cut short or damaged: restore it, or choose another run_dir"
         )
@@ -62,10 +75,9 @@ class RunFolder:
             raise damaged from error
         if not isinstance(config, dict) or not config.get("format") or not content.endswith(b"\n"):
             raise damaged
-        check_format(config, FORMAT, self.config)
         if LAST_KEY not in config:
             raise damaged
-        return config
+        return upgrade(config, run_config.STEPS, self.config)
 
     def read_checkpoint(self) -> dict[str, Any] | None:
         """The saved state, or None if there is none. Reading it runs no code."""
@@ -75,8 +87,12 @@ class RunFolder:
             return None
         with self.checkpoint.open("rb") as file:
             try:
+                # torch stores a checksum of each part, but does not look at it.
+                if part := zipfile.ZipFile(file).testzip():
+                    raise zipfile.BadZipFile(part)
+                file.seek(0)
                 saved: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
-            except (RuntimeError, EOFError, OSError, LookupError, pickle.PickleError) as error:
+            except DAMAGE as error:
                 raise InputError(
                     f"{self.checkpoint} is cut short or damaged: restore it, or delete it to train "
                     "this fold from its start"
@@ -94,50 +110,52 @@ class RunFolder:
     def holds_work(self) -> bool:
         return any(path.exists() for path in (self.checkpoint, self.model, self.metrics))
 
-    def stored_value(self, key: str) -> Any:
-        """A dotted key of the config of the work that is here; None if there is none."""
-        known = self.holds_work and self.config.exists()
-        return flatten(self.read_config()).get(key) if known else None
+    def stored_config(self) -> dict[str, Any] | None:
+        """The config of the work that is here, if there is any."""
+        if self.holds_work and not self.config.exists():
+            raise InputError(f"{self.path} holds a run with no config: choose another run_dir")
+        return self.read_config() if self.holds_work else None
 
     @contextmanager
-    def claim(self, config: Mapping[str, Any]) -> Iterator[None]:
+    def claim(self, config: Mapping[str, Any], start: Path | None = None) -> Iterator[None]:
         """Hold the folder for a run with this config; refuse if it holds another run's work."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"another process is training in {self.path}") from None
-        with lock:
-            config = {"format": FORMAT, **config}
+        with only_writer(self.path):
+            config = {"format": newest(run_config.STEPS), **config}
             config[LAST_KEY] = config.pop(LAST_KEY, None)
             for draft in list(self.path.glob(".[0-9]*.*.*")):
                 remove_stale_scratch(draft.with_name(draft.name.split(".", 2)[2]))
-            if not self.holds_work:
+            if stored := self.stored_config():
+                remedy = "repeat its command, choose another run_dir, or delete that folder"
+                then = fixed_settings(stored)
+                require_same(self.path, then, dict.fromkeys(then) | fixed_settings(config), remedy)
+            else:
                 self.write_id(secrets.token_hex(8))
                 write_text(self.config, yaml.safe_dump(config, sort_keys=False))
-            elif not self.config.exists():
-                raise InputError(f"{self.path} holds a run with no config: choose another run_dir")
-            elif changes := differences(self.read_config(), config):
-                raise InputError(
-                    f"{self.path} holds a run with another config ({'; '.join(changes)}): "
-                    "choose another run_dir, or delete that folder"
-                )
+            if start and start != self.start and not self.metrics.exists():
+                with atomic_path(self.start) as scratch:
+                    scratch.write_bytes(start.read_bytes())
             yield
 
 
+def fixed_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What makes a run the one that it is, by dotted key."""
+    return {
+        key: value
+        for key, value in flatten(config).items()
+        if not any(fnmatchcase(key, free) for free in FREE_KEYS)
+    }
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
-    """The stored keys that now have another value. A key that a later release added is skipped."""
-    before, after = flatten(old), flatten(new)
-    return [
-        f"{key} was {value}, now {after.get(key)}"
-        for key, value in before.items()
-        if key not in FREE_KEYS and value != after.get(key)
-    ]
+    """The dotted keys in which two runs' configs differ."""
+    return list(changes(fixed_settings(old), fixed_settings(new)))
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
         name = prefix + key
-        flat |= flatten(value, name + ".") if isinstance(value, Mapping) else {name: value}
+        flat |= (
+            flatten(value, name + ".") if value and isinstance(value, Mapping) else {name: value}
+        )
     return flat

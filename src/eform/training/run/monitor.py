@@ -14,8 +14,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from tqdm import tqdm
 
 from eform.errors import DivergedError
-from eform.potential.target import FORMATION_ENERGY
-from eform.progress import shows_bars
+from eform.progress import LINE_SECONDS, shows_bars
 from eform.storage import atomic_path, write_csv
 from eform.training.config import hardware
 from eform.training.config.settings import RunSettings
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 LOG_POINTS = 100
 UNTIMED_STEPS = 3  # the first steps compile, and fill caches
 FORECAST_SECONDS, FORECAST_SHARE = 20.0, 0.25  # the pace is taken over whichever ends first
-SPRING_ATOM_COST = 5.0  # in nodes of the energy loss
+MORSE_ATOM_COST = 5.0  # in nodes of the energy loss
 BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left{postfix}"
 
 
@@ -69,7 +68,7 @@ def forecast_for(settings: RunSettings) -> Forecast:
     springs = settings.springs
     if not springs.enabled or settings.schedule.unit == "minutes":
         return Forecast()
-    added = SPRING_ATOM_COST * springs.batch_atoms / settings.optimizer.batch_nodes
+    added = MORSE_ATOM_COST * springs.batch_atoms / settings.optimizer.batch_nodes
     return Forecast(springs.start, added)
 
 
@@ -81,14 +80,9 @@ def _duration(seconds: float) -> str:
 
 
 class Monitor(Callback):
-    """`validate` gives the validation MAE, or errors by name with `val_mae` among them.
+    """`validate` gives errors by name. The history is checkpointed, so no row repeats."""
 
-    The history is checkpointed, so no row repeats.
-    """
-
-    def __init__(
-        self, folder: RunFolder, validate: Callable[[], float | Mapping[str, float]] | None
-    ) -> None:
+    def __init__(self, folder: RunFolder, validate: Callable[[], Mapping[str, float]]) -> None:
         self.folder, self.validate = folder, validate
         self.history: list[dict[str, float]] = []
         self._errors: dict[str, list[torch.Tensor]] = defaultdict(list)
@@ -101,7 +95,8 @@ class Monitor(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._saved_at, self._forecast = module.seconds_before, forecast_for(module.settings)
-        self._target = getattr(module, "target", FORMATION_ENERGY)
+        self._target = module.target
+        self._said_at = module.seconds_before
         self._bar = tqdm(
             desc=self.folder.path.name,
             total=1.0,
@@ -134,7 +129,9 @@ class Monitor(Callback):
             row = {"steps": trainer.global_step, "epochs": batch["epochs"], "seconds": seconds}
             self._log(trainer, {**row, "lr": outputs["lr"]}, passed(settings.validations))
         if trainer.is_global_zero and passed(settings.validations):
-            self._show(module.progress, self.history[-1].get("val_mae"))
+            self._show(module.progress, seconds, self.history[-1].get("val_mae"))
+        elif trainer.is_global_zero and seconds - self._said_at >= LINE_SECONDS:
+            self._show(module.progress, seconds, None)
         trainer.should_stop = module.progress >= 1
         if trainer.should_stop or seconds - self._saved_at >= 60 * settings.checkpoint_minutes:
             trainer.save_checkpoint(self.folder.checkpoint, weights_only=False)
@@ -143,15 +140,15 @@ class Monitor(Callback):
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         self._bar.close()
 
-    def _show(self, progress: float, mae: float | None) -> None:
+    def _show(self, progress: float, seconds: float, mae: float | None) -> None:
         """On the bar, or else in a line that suits a log file."""
+        self._said_at = seconds
         score = "" if mae is None else f"validation MAE {self._target.show(mae)}"
-        if shows_bars():
+        if not shows_bars():
+            name = self.folder.path.name
+            log.info("%s: %.0f%% done%s", name, 100 * progress, score and f", {score}")
+        elif score:
             self._bar.set_postfix_str(score)
-        else:
-            log.info(
-                "%s: %.0f%% done%s", self.folder.path.name, 100 * progress, score and f", {score}"
-            )
 
     def _log(self, trainer: Trainer, row: dict[str, float], validate: bool) -> None:
         for name, errors in self._errors.items():
@@ -162,10 +159,9 @@ class Monitor(Callback):
             raise DivergedError(f"training diverged by step {row['steps']}: lower optimizer.lr")
         if not trainer.is_global_zero:
             return
-        if validate and self.validate:
-            with hardware.full_precision():
-                scores = self.validate()
-            row |= scores if isinstance(scores, Mapping) else {"val_mae": scores}
+        if validate:
+            with hardware.matmul_precision("highest"):
+                row |= self.validate()
         self.history.append(row)
         names = dict.fromkeys([*(name for one in self.history for name in one), "val_mae"])
         columns = sorted(names, key=lambda name: name.startswith("val_"))

@@ -9,23 +9,23 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import torch.distributed
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from eform.errors import DivergedError, InputError, one_line
+from eform.training.config.cluster import OWN_RANKS, started_by_others
 from eform.training.config.settings import RunSettings
 from eform.training.run.fold import train_fold
-from eform.training.run.trainer import OWN_RANKS, started_by_others
 
 GRACE = 30.0  # seconds for the first rank to meet another's failure itself, and to report it
 
 
 @contextmanager
-def other_ranks(settings: RunSettings) -> Iterator[None]:
-    """Make this process the first rank of `train_fold(settings)`, and run the others beside it."""
+def other_ranks(settings: RunSettings, asked: Collection[str] | None = None) -> Iterator[None]:
+    """Make this process the first rank of `train_fold`, and run the others beside it."""
     options = settings.trainer
     if options.devices == 1 or options.num_nodes > 1 or started_by_others():
         yield
@@ -37,13 +37,13 @@ def other_ranks(settings: RunSettings) -> Iterator[None]:
             MASTER_PORT=str(LightningEnvironment().main_port),
         )
         for rank in range(1, options.devices):
-            stack.enter_context(_rank(rank, settings))
+            stack.enter_context(_rank(rank, (settings, asked)))
         stack.callback(_leave_group)
         yield
 
 
 @contextmanager
-def _rank(rank: int, settings: RunSettings) -> Iterator[None]:
+def _rank(rank: int, job: object) -> Iterator[None]:
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,
@@ -55,7 +55,7 @@ def _rank(rank: int, settings: RunSettings) -> Iterator[None]:
     watch = threading.Thread(target=_watch, args=(rank, process, over), daemon=True)
     watch.start()
     try:
-        pickle.dump(settings, process.stdin)
+        pickle.dump(job, process.stdin)
         process.stdin.flush()
         yield
     finally:
@@ -89,13 +89,13 @@ def _restore_environment(before: dict[str, str]) -> None:
 
 
 def _serve() -> int:
-    settings = pickle.load(sys.stdin.buffer)
+    settings, asked = pickle.load(sys.stdin.buffer)
     # The first rank reads one line, the cause of a failure; libraries' output must not mix in.
     report = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)
     threading.Thread(target=_end_with_first_rank, daemon=True).start()
     try:
-        train_fold(settings)
+        train_fold(settings, asked=asked)
     except DivergedError:
         pass  # every rank meets it at the same step
     except (InputError, OSError) as error:

@@ -1,111 +1,147 @@
-"""The model that a run starts from, and the record of what it will have seen."""
+"""What a run starts from: its model, and its labels on that model's energy zero."""
 
-from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from ase.data import chemical_symbols
 
 from eform import __version__
-from eform.data.folds import Split
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSet
-from eform.data.table import CrystalTable
+from eform.errors import require
 from eform.labelling.shards import teachers
-from eform.network.eform import Network, energy_per_atom, network_inputs
-from eform.network.graph import CrystalGraph
-from eform.potential.file import Model
+from eform.network.eform import Network
+from eform.potential.model import Model
 from eform.potential.scales import elemental_energies
+from eform.potential.target import Target
+from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.structure.symmetry import prototype
-from eform.training.config.settings import RunSettings
+from eform.training.batches.energies import fit_zero, less_zero, on_scale, scale_shifts
+from eform.training.batches.frames import Frames
+from eform.training.batches.replay import replay_frames
+from eform.training.batches.sources import file_frames, shard_folders, shard_frames
+from eform.training.calibration.fit import supported
+from eform.training.calibration.leaks import row_hashes
+from eform.training.eform_network import start as networks_of
 from eform.training.losses.pooling import fit_target
-from eform.training.run.local import without_cell_mean
-from eform.training.run.validation import Probe, in_batches
+from eform.training.run.plan import Plan
+from eform.training.run.validation import Probe
 
-OFFSET_ROWS = 2000  # enough to move a trained model to another energy scale
-OFFSET_RIDGE = 0.02
-LOCAL_NODES = 8000  # enough to guess a cell's mean from its atoms
-MEMBER_NOISE = 0.03
-HEAD = ("readout_hidden.weight", "readout_hidden.bias", "readout", "offsets", "core_radii")
+SAMPLE_ROWS = 2000  # enough to move a trained model to another energy zero
+RIDGE = 0.02
+LARGE_ENERGY = 100.0  # eV an atom; beyond it, float32 loses the digits that matter
+OTHER_ZERO = 1.0  # eV; a source whose typical element is further off has another code's zero
 
 
-def starting_model(
-    settings: RunSettings, data: DataSet, graphs: GraphCache, split: Split, base: Model | None
-) -> Model:
-    """New networks, or those of `base`, made ready for the training rows' target and scale."""
-    torch.manual_seed(settings.seed)
-    table, rows = data.table, split.train
-    known = base.elements if base else []
-    present = np.flatnonzero(table.compositions(rows).any(axis=0)).tolist()
-    new = sorted(set(present) - set(known))
-    sample = rows[np.random.default_rng(settings.seed).permutation(len(rows))[:OFFSET_ROWS]]
-    keeps_head = base is not None and _keeps_head(base, data, rows)
-    target = fit_target(data.target, table, rows)
-    if base and keeps_head and not target.is_energy:
-        target = base.target
+@dataclass(frozen=True)
+class Start:
+    """The labels of `own` and `sources` are what the networks themselves should give.
 
-    networks = _networks(settings, base, graphs, sample)
-    for network in networks:
-        if base and not keeps_head:
-            head = Network(network.settings).state_dict()
-            network.load_state_dict({name: head[name] for name in HEAD}, strict=False)
-        if base:
-            # A new element starts as the sum of its period and its group.
-            network.element_embedding.data[new] = 0
-        if not target.is_energy:
-            network.core_radii.zero_()
-            unseen = np.setdiff1d(np.arange(len(network.offsets)), known + new)
-            network.element_embedding.data[unseen] = 0
-        elif base is None or not keeps_head:
-            _shift_offsets(network, data, rows, table.labels[rows])
-        elif (
-            new
-            or base.target.scale != target.scale
-            or base.provenance.get("data") != data.provenance
-            or base.network.settings != network.settings
-        ):
-            _change_references(network, base.target.scale, target.scale)
-            probe = Probe(Model(network, settings.graph, known), settings)
-            residual = table.labels[sample] - probe.values(target, table, graphs, sample)
-            _shift_offsets(network, data, sample, residual)
+    `shifts` took the data set's labels to the model's scale, and `zeros` were taken from each
+    source, for which training may move the elements in `free_zeros`. The run has labels for
+    `elements`.
+    """
 
-    # Validation rows count as seen: they steer the choice of a model.
-    used = np.concatenate([rows, split.validation])
-    return Model(
-        networks[0],
-        settings.graph,
-        sorted(known + new),
-        _provenance(settings, data, split, base),
-        np.union1d(base.trained_rows if base else np.zeros(0, np.int64), _hashes(table, used)),
-        target,
-        base.calibration if base else {},
-        networks[1:],
+    model: Model
+    own: Frames
+    sources: dict[str, Frames]
+    shifts: np.ndarray
+    zeros: dict[str, np.ndarray]
+    free_zeros: dict[str, list[int]]
+    elements: list[int]
+
+
+def prepare(plan: Plan) -> Start:
+    settings, data, split = plan.settings, plan.data, plan.split
+    target = fit_target(data.target, data.table, split.train)
+    if scale := settings.learn_scale:
+        target = Target("energy" if scale == "total" else "e_form", scale=scale)
+    shifts = scale_shifts(data, target.scale)
+    table = on_scale(data, shifts)
+    graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_slopes)
+    train, held_out = (
+        rows if graphs.forces else rows[np.isfinite(table.labels[rows])]
+        for rows in (split.train, split.validation)
     )
+    own = Frames(table, train, held_out, settings.graph, graphs)
+    sources = {
+        name: shard_frames(name, settings, data, split, table.labels)
+        for name in shard_folders(settings)
+    }
+    for name, file in plan.files.items():
+        share = settings.sources[name].held_out
+        sources[name] = file_frames(file, target.scale, share, settings.graph)
+    elements = sorted({number for one in (own, *sources.values()) for number in one.elements})
+
+    torch.manual_seed(settings.seed)
+    model = _starting_model(plan, target, own, elements)
+    model.trained_rows = _rows_seen(plan, sources)
+    own = _for_networks(own, model)
+    sources = {name: _for_networks(frames, model) for name, frames in sources.items()}
+    zeros, free_zeros = {}, {}
+    aligned = set(own.elements) | set(sources["teacher"].elements if "teacher" in sources else ())
+    for name in sorted(settings.sources):
+        frames = sources[name]
+        free_zeros[name] = sorted(aligned.intersection(frames.elements))
+        zeros[name] = _source_zero(name, frames, free_zeros[name], model, plan)
+        sources[name] = replace(frames, table=less_zero(frames.table, zeros[name]))
+        aligned.update(frames.elements)
+    if plan.base and settings.replay.enabled:
+        sources["replay"] = replay_frames(settings, model, plan.base.elements)
+    return Start(model, own, sources, shifts, zeros, free_zeros, elements)
 
 
-def cached_predictions(network: Network, graphs: GraphCache, rows: np.ndarray) -> np.ndarray:
-    """Energies in eV/atom from the orbit graphs, through PyTorch. Runs use `Probe`."""
-    device, predictions = network.offsets.device, np.empty(len(rows))
-    for members in in_batches(graphs, rows, device):
-        graph = CrystalGraph.from_arrays(graphs.arrays(rows[members]), torch.float32).to(device)
-        atomic = network(*network_inputs(graph), len(members)).detach()
-        predictions[members] = energy_per_atom(atomic, graph).cpu().numpy()
-    return predictions
+def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]) -> Model:
+    """New networks, or those of the base, made ready for the target and its energy zero."""
+    settings, base = plan.settings, plan.base
+    assert own.cache
+    known = sorted({*elements, *(base.elements if base else ())})
+    kept = base if base and _keeps_head(base, plan.data, own.train) else None
+    if kept and not target.is_energy:
+        target = kept.target
+    sample = _sample(own, settings.seed)
+    networks = networks_of.starting_networks(settings, base, own.cache, sample)
+    model = Model(networks[0], settings.graph, known, _provenance(plan), target=target)
+    model.siblings, model.calibration = networks[1:], base.calibration if base else {}
+    if target.is_energy and settings.data.rules > 1:
+        model.reference_energies = _reference_energies(own, target, kept)
+        own = replace(own, table=less_zero(own.table, model.reference_energies))
+    if settings.learn_scale == "total" and plan.data.target.scale != "total":
+        model.stated_scale = "mp2020"
+
+    for network in networks:
+        if base and not kept:
+            networks_of.reset_head(network)
+        if base:
+            networks_of.reset_elements(network, sorted(set(known) - set(base.elements)))
+        if not target.is_energy:
+            networks_of.remove_core(network)
+            networks_of.reset_elements(network, sorted({*range(MAX_ATOMIC_NUMBER + 1)} - {*known}))
+        elif not kept:
+            _shift(network, target, own, own.train, own.table.labels[own.train])
+        elif (
+            known != kept.elements
+            or kept.target.scale != target.scale
+            or kept.provenance.get("data") != plan.data.provenance
+            or kept.network.settings != network.settings
+            or kept.reference_energies is not model.reference_energies
+        ):
+            old, new = kept.target.scale, target.scale
+            if "own" not in (old, new) and (sign := (new == "total") - (old == "total")):
+                networks_of.shift_energies(network, sign * np.nan_to_num(elemental_energies()))
+            values = Probe([network], settings).values(target, own, sample)
+            _shift(network, target, own, sample, own.table.labels[sample] - values)
+    return model
 
 
-def count_seen_test_rows(base: Model, data: DataSet, split: Split) -> int:
-    """Test rows that `base` has learnt from, apart from twins of this fold's own training rows."""
-    own = _hashes(data.table, np.concatenate([split.train, split.validation]))
-    foreign = np.setdiff1d(base.trained_rows, own)
-    return int(np.isin(_hashes(data.table, split.test), foreign).sum())
-
-
-def _hashes(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    return table.fingerprints(rows[np.isfinite(table.labels[rows])])
+def _sample(frames: Frames, seed: int) -> np.ndarray:
+    return frames.train[np.random.default_rng(seed).permutation(len(frames.train))[:SAMPLE_ROWS]]
 
 
 def _keeps_head(base: Model, data: DataSet, rows: np.ndarray) -> bool:
-    """Energies on another scale only need other offsets; another property needs a new head."""
+    """Energies on another scale only need another zero; another property needs a new head."""
     old, new = base.target, data.target
     if old.is_energy or new.is_energy:
         return old.is_energy and new.is_energy
@@ -113,76 +149,98 @@ def _keeps_head(base: Model, data: DataSet, rows: np.ndarray) -> bool:
     return old.same_property(new) and old.pooling == new.pooling and bool(in_range)
 
 
-def _networks(
-    settings: RunSettings, base: Model | None, graphs: GraphCache, sample: np.ndarray
-) -> list[Network]:
-    if base is None:
-        return [Network(settings.model) for _ in range(settings.members)]
-    networks = deepcopy(base.networks)
-    if base.network.settings.cell_mean and not settings.model.cell_mean:
-        rows = sample[: 1 + np.searchsorted(np.cumsum(graphs.nodes[sample]), LOCAL_NODES)]
-        batches = [
-            CrystalGraph.from_arrays(graphs.arrays(rows[members]), torch.float32)
-            for members in in_batches(graphs, rows, torch.device("cpu"))
-        ]
-        networks = [without_cell_mean(network, batches) for network in networks]
-    further = range(len(networks), settings.members)
-    return networks + [_shaken(networks[member % len(networks)]) for member in further]
+def _reference_energies(own: Frames, target: Target, base: Model | None) -> np.ndarray | None:
+    """The bulk of an all-electron energy, which stays outside the network and in float64."""
+    labels = own.table.labels[own.train]
+    if not (np.abs(labels) > LARGE_ENERGY).any():
+        return None
+    if base and base.reference_energies is not None:
+        rest = less_zero(own.table, base.reference_energies).labels[own.train]
+        if np.nanmax(np.abs(rest)) < LARGE_ENERGY:
+            return base.reference_energies
+    return fit_zero(own.table, own.train, labels)
 
 
-def _shaken(network: Network) -> Network:
-    """All members take the same batches, so exact copies would stay alike."""
-    copy = deepcopy(network)
-    for weight in copy.blocks.parameters():
-        weight.data *= 1 + MEMBER_NOISE * torch.randn_like(weight)
-    return copy
+def _shift(
+    network: Network, target: Target, frames: Frames, rows: np.ndarray, lacking: np.ndarray
+) -> None:
+    ridge = RIDGE
+    if target.scale == "total" and np.isfinite(lacking).any():
+        # An element's total energy may be many eV, even if the element is rare.
+        ridge /= max(1.0, np.nanmean(lacking**2))
+    networks_of.shift_energies(network, fit_zero(frames.table, rows, lacking, ridge))
 
 
-def _provenance(
-    settings: RunSettings, data: DataSet, split: Split, base: Model | None
-) -> dict[str, Any]:
-    table, before = data.table, base.provenance if base else {}
+def _for_networks(frames: Frames, model: Model) -> Frames:
+    rows = frames.held_out[supported(model, frames.table, frames.held_out)]
+    return replace(frames, table=less_zero(frames.table, model.reference_energies), held_out=rows)
+
+
+def _source_zero(
+    name: str, frames: Frames, shared: list[int], model: Model, plan: Plan
+) -> np.ndarray:
+    """A first estimate, in eV by atomic number; training refines it.
+
+    For an element that is not `shared` with other labels, the source's zero becomes the model's.
+    """
+    rows = _sample(frames, plan.settings.seed)
+    values = Probe(model.networks, plan.settings).values(model.target, frames, rows)
+    zero = fit_zero(frames.table, rows, frames.table.labels[rows] - values)
+    new = np.setdiff1d(frames.elements, shared)
+    is_other = len(shared) > 0 and np.median(np.abs(zero[shared])) > OTHER_ZERO
+    require(
+        not (is_other and len(new)) or model.target.scale == "own",
+        f"sources.{name} has another energy zero than {plan.data.name}, which has no "
+        f"{', '.join(chemical_symbols[number] for number in new)} to align it by: add rows with "
+        "those elements to the data set, or set data.scale=own",
+    )
+    is_new = np.isin(np.arange(len(zero)), new)
+    for network in model.networks:
+        networks_of.shift_energies(network, zero * is_new)
+    # On the same zero, the fit would only show the starting model's errors.
+    return np.asarray(zero * ~is_new * is_other)
+
+
+def _rows_seen(plan: Plan, sources: dict[str, Frames]) -> np.ndarray:
+    """Validation rows count as seen: they steer the choice of a model."""
+    hashes = [row_hashes(plan.data.table, np.r_[plan.split.train, plan.split.validation])]
+    for name, file in plan.files.items():
+        hashes.append(row_hashes(file.table, np.r_[sources[name].train, sources[name].held_out]))
+    return np.unique(np.concatenate([*hashes, *([plan.base.trained_rows] if plan.base else [])]))
+
+
+def _provenance(plan: Plan) -> dict[str, Any]:
+    settings, data, split = plan.settings, plan.data, plan.split
+    table, before = data.table, plan.base.provenance if plan.base else {}
     used = np.concatenate([split.train, split.validation])
     elemental = used[np.count_nonzero(table.compositions(used), axis=1) == 1]
     seen = {prototype(table.crystal(row)) for row in elemental}
-    taught = list(before.get("teachers", []))
-    if settings.teacher.folders:
-        taught += [one for one in teachers(settings.teacher.folders) if one not in taught]
-    sources = {
+    taught, files = list(before.get("teachers", [])), list(before.get("sources", []))
+    for folders in shard_folders(settings).values():
+        taught += [one for one in teachers(folders) if one not in taught]
+    files += [one.provenance for one in plan.files.values() if one.provenance not in files]
+    forces = {
         "data": data.learns_slopes,
-        "teacher": bool(settings.teacher.folders),
+        "teacher": bool(shard_folders(settings)),
+        "sources": any(one.learns_slopes for one in plan.files.values()),
         "springs": bool(settings.springs.enabled),
-        "replay": settings.replay.enabled and bool(before.get("relaxes")),
+        "replay": bool(settings.replay.enabled and before.get("relaxes")),
     }
-    keeps_forces = sources["replay"] and bool(before.get("forces"))
-    return {
+    is_real = forces["data"] or forces["teacher"] or forces["sources"]
+    record = {
         "eform": __version__,
         "data": data.provenance,
         "fold": settings.fold,
         "seed": settings.seed,
         "training_rows": len(split.train),
-        "relaxes": any(sources.values()),
-        "forces": sources["data"] or sources["teacher"] or keeps_forces,
-        "forces_from": [name for name, is_used in sources.items() if is_used],
+        "relaxes": any(forces.values()),
+        "forces": is_real or (forces["replay"] and bool(before.get("forces"))),
+        "forces_from": [name for name, is_used in forces.items() if is_used],
         "teachers": taught,
+        "sources": files,
         "init_from": {key: value for key, value in before.items() if key != "seen"} or None,
         "seen": sorted(seen.union(before.get("seen", []))),
     }
-
-
-def _change_references(network: Network, old: str | None, new: str | None) -> None:
-    """Between formation and total energies, so that elements that the data lacks move too."""
-    if "own" not in (old, new) and (sign := (new == "total") - (old == "total")):
-        network.offsets.data += sign * torch.tensor(np.nan_to_num(elemental_energies())).float()
-
-
-def _shift_offsets(network: Network, data: DataSet, rows: np.ndarray, residual: np.ndarray) -> None:
-    labelled = np.isfinite(residual)
-    counts, residual = data.table.compositions(rows[labelled]), residual[labelled]
-    fractions = counts / counts.sum(axis=1, keepdims=True)
-    ridge = OFFSET_RIDGE
-    if data.target.scale == "total" and len(residual):
-        # An element's total energy may be thousands of eV, even if the element is rare.
-        ridge /= max(1.0, np.mean(residual**2))
-    normal = fractions.T @ fractions + ridge * np.eye(counts.shape[1])
-    network.offsets.data += torch.tensor(np.linalg.solve(normal, fractions.T @ residual)).float()
+    if settings.learn_scale not in (None, data.target.scale):
+        record["labels_scale"] = data.target.scale
+    return record

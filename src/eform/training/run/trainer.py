@@ -9,11 +9,10 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
+from eform.training.config.cluster import OWN_RANKS, under_submitit
 from eform.training.config.settings import RunSettings
 from eform.training.run.folder import RunFolder
 from eform.training.run.monitor import AtomicCheckpoints
-
-OWN_RANKS = "EFORM_OWN_RANKS"  # set in every process of a run that `ranks.py` has started
 
 
 class KeepTermination(Callback):
@@ -28,24 +27,6 @@ class KeepTermination(Callback):
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         signal.signal(signal.SIGTERM, self._handler)
-
-
-def under_submitit() -> bool:
-    return "SUBMITIT_FOLDER" in os.environ
-
-
-def leave_signals_to_the_job(worker: int) -> None:
-    """A loader's `worker_init_fn`. SLURM signals every process, and a dead worker ends the run."""
-    if under_submitit():
-        for number in (signal.SIGTERM, signal.SIGUSR2):
-            signal.signal(number, signal.SIG_IGN)
-
-
-def started_by_others() -> bool:
-    """Whether `torchrun` or `srun` has started a process for each device."""
-    local_job = "SUBMITIT_LOCAL_JOB_ID" in os.environ
-    tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() and not local_job else 1
-    return "LOCAL_RANK" in os.environ or tasks > 1
 
 
 def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> Trainer:

@@ -1,74 +1,56 @@
-"""Quick predictions from cached graphs, for the validation curve and for fitting offsets."""
+"""Quick predictions of the networks in training, for the validation curves and the energy zeros."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
 
-from eform.data.graph_cache import GraphCache
 from eform.data.packing import pack
-from eform.data.table import CrystalTable
-from eform.network.eform import energy_per_atom
+from eform.network.eform import Network, energy_per_atom
 from eform.network.graph import CrystalGraph
-from eform.potential.file import Model
 from eform.potential.target import Target
-from eform.training.batches.frames import Frames, frame_arrays
+from eform.training.batches.frames import Frames
 from eform.training.config.settings import RunSettings
+from eform.training.eform_network.passes import passes_of
 from eform.training.losses.pooling import pooled
-from eform.training.passes import Passes
-
-
-def in_batches(graphs: GraphCache, rows: np.ndarray, device: torch.device) -> Iterator[np.ndarray]:
-    """Places in `rows`, in batches that suit the device."""
-    size = 512 if device.type == "cpu" else 16_384
-    yield from pack(range(len(rows)), graphs.nodes[rows], size, size)
-
-
-def supported(model: Model, table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    """A mask of the rows whose elements the model knows."""
-    return np.asarray(~np.delete(table.compositions(rows), model.elements, axis=1).any(axis=1))
+from eform.training.module import TrainingModule
 
 
 class Probe:
-    """A model's networks as they are at each call, in fp32 and with no padding."""
+    """The networks as they are at each call, in fp32 and with no padding."""
 
-    def __init__(self, model: Model, settings: RunSettings) -> None:
-        self.network = model.network
-        self.passes = [Passes(network, settings, False, False) for network in model.networks]
+    def __init__(self, networks: Sequence[Network], settings: RunSettings) -> None:
+        self.network = networks[0]
+        self.passes = [passes_of(network, settings.trainer) for network in networks]
 
     @torch.no_grad()
-    def values(
-        self, target: Target, table: CrystalTable, graphs: GraphCache, rows: np.ndarray
-    ) -> np.ndarray:
+    def values(self, target: Target, frames: Frames, rows: np.ndarray) -> np.ndarray:
         """From orbit graphs, these are exact for exactly symmetric cells."""
-        device, sizes = self.network.offsets.device, table.sizes[rows]
         sharpness = target.sharpness if target.pooling == "learnt" else None
-        values = np.zeros(len(rows))
-        for members in in_batches(graphs, rows, device):
-            graph = CrystalGraph.from_arrays(graphs.arrays(rows[members]), torch.float32).to(device)
+        values, sizes = np.zeros(len(rows)), frames.sizes[rows]
+        for places, graph in self._graphs(frames, rows):
             for passes in self.passes:
                 means = pooled(passes.energies(graph), graph, sharpness).cpu().double().numpy()
-                values[members] += target.values(means, sizes[members]) / len(self.passes)
+                values[places] += target.values(means, sizes[places]) / len(self.passes)
         return values
 
     @torch.no_grad()
-    def frame_errors(self, frames: Frames) -> dict[str, float]:
+    def frame_errors(self, frames: Frames, zero: torch.Tensor) -> dict[str, float]:
         """MAEs of the held-out frames: energies in eV/atom, and force components in eV/Å.
 
         Hot frames rule the mean force error, so the median over frames stands beside it.
         """
-        device, rows = self.network.offsets.device, frames.held_out
         energy, force, by_frame = [], [], []
-        for members in in_batches(frames.graphs, rows, device):
-            arrays = frame_arrays(frames.table, frames.graphs, rows[members])
-            graph = CrystalGraph.from_arrays(arrays, torch.float32).to(device)
-            responses = [passes.respond(graph) for passes in self.passes]
+        for _, graph in self._graphs(frames, frames.held_out):
+            responses = [passes.with_forces(graph) for passes in self.passes]
             energies = torch.stack([one.energies for one in responses]).mean(dim=0)
             forces = torch.stack([one.forces for one in responses]).mean(dim=0)
-            energy.append((energy_per_atom(energies, graph) - graph.label).abs())
+            values = energy_per_atom(energies + zero[graph.numbers], graph)
+            energy.append((values - graph.label).abs())
             force.append((forces - graph.forces).abs().mean(dim=1))
             by_frame.append(energy_per_atom(force[-1], graph))
+        if not energy:
+            return {}
         errors = {
             "mae": torch.cat(energy).nanmean(),
             "force_mae": torch.cat(force).nanmean(),
@@ -76,25 +58,33 @@ class Probe:
         }
         return {name: error.item() for name, error in errors.items() if error.isfinite()}
 
+    def _graphs(
+        self, frames: Frames, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, CrystalGraph]]:
+        device, cache = next(self.network.parameters()).device, frames.cache
+        size = 512 if device.type == "cpu" else 16_384
+        nodes = cache.nodes if cache else frames.sizes
+        arrays = cache.arrays if cache and not cache.forces else frames.arrays
+        for places in pack(range(len(rows)), nodes[rows], size, size):
+            yield places, CrystalGraph.from_arrays(arrays(rows[places]), torch.float32).to(device)
+
 
 class Validation:
-    """The errors on a run's validation rows, and on the teacher's held-out frames."""
+    """The errors on a run's validation rows, and on each source's held-out frames."""
 
     def __init__(
-        self, model: Model, settings: RunSettings, own: Frames, teacher: Frames | None
+        self, probe: Probe, module: TrainingModule, own: Frames, sources: Mapping[str, Frames]
     ) -> None:
-        self.probe, self.teacher = Probe(model, settings), teacher
-        self.own = replace(own, held_out=own.held_out[supported(model, own.table, own.held_out)])
-        self.has_rows = any(len(frames.held_out) for frames in (self.own, teacher) if frames)
+        self.probe, self.module, self.own, self.sources = probe, module, own, sources
 
-    def errors(self, target: Target) -> dict[str, float]:
+    def __call__(self) -> dict[str, float]:
         own, rows, errors = self.own, self.own.held_out, {}
-        if len(rows) and own.graphs.forces:
-            errors = {f"val_{name}": one for name, one in self.probe.frame_errors(own).items()}
+        if own.cache and own.cache.forces:
+            errors = self.probe.frame_errors(own, self.module.zero("forces"))
         elif len(rows):
-            values = self.probe.values(target, own.table, own.graphs, rows)
-            errors = {"val_mae": float(np.abs(values - own.table.labels[rows]).mean())}
-        if self.teacher and len(self.teacher.held_out):
-            found = self.probe.frame_errors(self.teacher)
-            errors |= {f"val_teacher_{name}": one for name, one in found.items()}
-        return errors
+            values = self.probe.values(self.module.target, own, rows)
+            errors = {"mae": float(np.abs(values - own.table.labels[rows]).mean())}
+        for source, frames in self.sources.items():
+            found = self.probe.frame_errors(frames, self.module.zero(source))
+            errors |= {f"{source}_{name}": error for name, error in found.items()}
+        return {f"val_{name}": error for name, error in errors.items()}

@@ -1,0 +1,73 @@
+"""From trained networks to a model: the elements that it answers for, and its error bars."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from eform.potential.model import Model
+from eform.potential.predictor import Predictor
+from eform.training.batches.energies import less_zero
+from eform.training.calibration.fit import calibrate
+from eform.training.calibration.leaks import HELD_OUT, row_hashes
+from eform.training.calibration.recalibration import relaxing_std
+from eform.training.run.plan import Plan
+from eform.training.run.start import Start
+
+log = logging.getLogger(__name__)
+MOST_DRIFT = 0.05  # eV/atom from the starting model, on replay's held-out frames
+
+
+def finished_model(
+    model: Model,
+    plan: Plan,
+    start: Start,
+    zeros: Mapping[str, np.ndarray],
+    drift: float | None,
+    device: str,
+) -> Model:
+    """`zeros` are the sources' energy zeros, as far as training has moved them."""
+    table, split = plan.data.table, plan.split
+    model = replace(model, elements=_elements(model, plan, start, drift))
+    # The labels of `start` are the networks' own, without the reference energies.
+    bare, own = replace(model, reference_energies=None), start.own
+    held_out, others = [(own.table, own.held_out)], []
+    for name in plan.files:
+        frames = start.sources[name]
+        held_out.append((less_zero(frames.table, zeros[name]), frames.held_out))
+        others.append((frames.table, np.r_[frames.train, frames.held_out]))
+    never_learnt = row_hashes(table, split.validation)
+    if plan.base and HELD_OUT in plan.base.calibration:
+        still = np.setdiff1d(plan.base.calibration[HELD_OUT], row_hashes(table, split.train))
+        never_learnt = np.r_[never_learnt, still]
+    model.calibration = bare.calibration = calibrate(bare, table, split, device, held_out, others)
+    model.calibration[HELD_OUT] = np.unique(never_learnt)
+    if plan.settings.measure_relaxing and model.provenance["relaxes"] and not table.has_slopes:
+        added = relaxing_std(Predictor(bare, device), own.table, own.held_out)
+        if added is not None:
+            model.calibration["relaxing_std"] = np.array(added)
+    return model
+
+
+def _elements(model: Model, plan: Plan, start: Start, drift: float | None) -> list[int]:
+    """Fine-tuning forgets the elements that it has no labels for, unless replay has kept them."""
+    base, absent = plan.base, len(model.elements) - len(start.elements)
+    if base is None or not absent:
+        return model.elements
+    scales = {base.target.scale, model.target.scale}
+    same_references = model.reference_energies is base.reference_energies
+    if drift is None:
+        cause = "replay.enabled=true may keep them"
+    elif (len(scales) > 1 and "own" not in scales) or not same_references:
+        cause = "it knows them on another energy scale alone"
+    elif drift > MOST_DRIFT:
+        cause = (
+            f"their energies have moved by {model.target.show(drift)}, which a lower optimizer.lr "
+            "or a larger replay.batch_atoms would lessen"
+        )
+    else:
+        return model.elements
+    advice = f": {cause}" if model.target.is_energy else ""
+    log.info("The model refuses the %d elements of init_from that the data lacks%s", absent, advice)
+    return start.elements
