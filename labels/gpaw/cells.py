@@ -20,7 +20,7 @@ from ase.data import atomic_numbers, chemical_symbols, covalent_radii
 ELEMENTS = [chemical_symbols[z] for z in range(1, 84) if z != 43 and not 58 <= z <= 70]
 COVALENT = ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Ge", "As", "Se", "Br", "Te", "I")
 NOBLE = ("He", "Ne", "Ar", "Kr", "Xe")
-LAYERED = ("B", "C", "Si", "P", "Ge", "As")
+NETWORKS = ("B", "C", "Si", "P", "Ge", "As")  # they form sheets and open frameworks
 MOMENTS = {"Cr": 2.0, "Mn": 3.0, "Fe": 2.8, "Co": 1.8, "Ni": 0.7}  # parallel, to start from
 K_LENGTH = 56.0  # Å: k-points along an edge of the fcc cell, times its length
 K_LENGTH_NOBLE = 15.0  # they have no Fermi surface
@@ -42,19 +42,19 @@ Plan = Iterator[tuple[str, Callable[[Done], Atoms | None]]]
 
 def plan(elements: list[str]) -> Plan:
     """Names, each with a function from the finished frames to its cell, or to None if needless."""
-    covalent = [symbol for symbol in elements if symbol in COVALENT]
+    networks = [symbol for symbol in elements if symbol in NETWORKS]
     packed = [symbol for symbol in elements if symbol not in COVALENT + NOBLE]
     noble = [symbol for symbol in elements if symbol in NOBLE]
     packed.sort(key=lambda symbol: -first_volume(symbol, "fcc"))  # large cells need few k-points
     yield from crystals(noble, ["fcc"], [f"volume {v}" for v in (1, 0.6, 0.35, 0.2, 1.5)])
-    yield from crystals(noble, ["sc"], ["volume 0.7", "volume 0.35"])
-    yield from crystals(noble, ["bcc"], ["volume 0.8", "volume 0.45", "volume 0.27"])
-    yield from dimers([(symbol, symbol) for symbol in noble], [0.6])
+    yield from crystals(noble, ["bcc"], ["volume 0.8", "volume 0.45"])
+    yield from crystals(noble, ["sc"], ["volume 0.6"])
     yield from crystals(
-        covalent, ["diamond"], ["search 1", "search 2", "shift 0.03", "shift -0.03"]
+        networks, ["diamond"], ["search 1", "search 2", "shift 0.03", "shift -0.03"]
     )
     yield from crystals(packed, ["fcc", "hcp", "bcc"], ["search 1"])
     yield from layers(elements, [2.2, 2.0, 2.5])
+    yield from dimers([(symbol, symbol) for symbol in noble], [0.6])
     yield from molecules(elements, range(2, 4), [0.0])
     yield from crystals(noble, ["fcc", "hcp"], ["rattle 0.3", "volume 0.5", "volume 0.75"])
     yield from mixtures(noble, [0.6, 0.35])
@@ -151,7 +151,7 @@ def zero_pressure(curve: list[Atoms]) -> float:
 def layers(elements: list[str], spacings: list[float]) -> Plan:
     """Honeycomb sheets, stacked as in graphite, at these multiples of the bond length."""
     for spacing in spacings:
-        for symbol in (symbol for symbol in elements if symbol in LAYERED):
+        for symbol in (symbol for symbol in elements if symbol in NETWORKS):
             yield f"{symbol} layers {spacing}", partial(honeycomb, symbol, spacing)
 
 

@@ -15,7 +15,9 @@ from gpaw import GPAW, PW, KohnShamConvergenceError
 
 from labels.gpaw.cells import ELEMENTS, plan
 
-CUTOFF = 520  # eV, for all cells, so that each element has one energy zero
+CUTOFF = 520  # eV, the same in all of an element's cells, so that it has one energy zero
+# At 520 eV a noble gas's pressure is off by up to 0.3 GPa, which is a third of its bulk modulus.
+NOBLE_CUTOFFS = {"He": 1400, "Ne": 1400, "Ar": 1100, "Kr": 900, "Xe": 900}
 SETUPS = {"Cr": "14"}  # with 3s and 3p in the valence, as its neighbours have
 
 
@@ -31,13 +33,13 @@ def label(atoms: Atoms) -> Atoms:
     else:
         sampling = {"occupations": {"name": "fermi-dirac", "width": 0.01, "fixmagmom": has_spin}}
     calculator = GPAW(
-        mode=PW(CUTOFF, dedecut="estimate"),  # corrects the stress for the finite basis
+        mode=PW(max(NOBLE_CUTOFFS.get(symbol, CUTOFF) for symbol in atoms.symbols)),
         xc="PBE",
         setups=SETUPS,
         eigensolver={"name": "davidson"},
         convergence={
             "energy": 1e-4,
-            "density": 3e-4,
+            "density": 2e-5 if atoms[0].symbol in NOBLE_CUTOFFS else 1e-4,
             "eigenstates": 1e-6,
             "maximum iterations": 80,
         },
