@@ -16,6 +16,7 @@ COMMANDS = {
     "evaluate": "score Matbench folds or forces, or rank elemental polymorphs",
     "label": "disturb training rows, and label the frames with a potential",
     "calibrate": "give a finished model error bars",
+    "lammps": "build the pair style for LAMMPS, with a model and an example input",
     "models": "list the named models",
 }
 USAGE = "\n".join(

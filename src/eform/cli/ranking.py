@@ -111,6 +111,8 @@ def _print(screened: "Screened", output: Path) -> None:
     lines.append(f"All {len(rows)} are in {output / 'screen.csv'} and report.html")
     if listed := sum(bool(row.short_list) for row in rows):
         lines.append(f"{listed} on the short list, with inputs for VASP: {output / 'short_list'}")
+    elif any(row.rivals_known for row in rows):
+        lines.append(f"No short list: nothing new is likely to lie --within {rows[0].within:g}")
     else:
-        lines.append("The short list is empty: no new crystal is likely to lie --within the hull")
+        lines.append("No short list: the reference does not know these crystals' rivals")
     print("\n".join(map(shared.on_one_line, lines)))

@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -122,7 +122,7 @@ class Job:
 
     def _run(self, header: Record, shards: list[Shard], total: int) -> Iterator[Record]:
         settings, folder = self.settings, self.folder
-        work = partial(run_shard, self.source, self.scale, header, folder)
+        work = partial(run_shard, self.source, header, folder)
         worth = settings.workers is not None or total >= SHARDS_WORTH_WORKERS
         if settings.slurm and folder and shards:
             logs, gpu, lost = folder.path / "slurm", self.source.device != "cpu", 0
@@ -150,20 +150,15 @@ class Job:
         if "cell" in found:
             geometry = (np.array(found.pop(name)) for name in ("positions", "cell"))
             crystal = Crystal(crystal.numbers, *geometry)
-        converted = found.pop("converted", {})
         if not rough:
             try:
-                found["e_form"] = converted.get(self.scale) or self.predictor.on_scale(
-                    found["e_form"], crystal, self.scale
-                )
+                found["e_form"] = self.predictor.on_scale(found["e_form"], crystal, self.scale)
             except InputError as error:
                 return error
         return Row(given, crystal, scale=self.scale, **found)
 
 
-def run_shard(
-    source: ModelSource, scale: str | None, header: Record, folder: Folder | None, shard: Shard
-) -> Record:
+def run_shard(source: ModelSource, header: Record, folder: Folder | None, shard: Shard) -> Record:
     """Each structure's outcome, as it is stored: JSON gives every number back exactly."""
     if folder and (outcomes := folder.load(header, shard)):
         return outcomes
@@ -177,7 +172,7 @@ def run_shard(
         try:
             if isinstance(end := ends[index], InputError):
                 raise end
-            outcomes[key] = _outcome(predictor, as_crystal(given), end, scale, header["rough"])
+            outcomes[key] = _outcome(predictor, as_crystal(given), end, header["rough"])
         except InputError as error:
             outcomes[key] = {"refused": one_line(error)}
     if folder:
@@ -185,9 +180,7 @@ def run_shard(
     return outcomes
 
 
-def _outcome(
-    predictor: Predictor, given: Crystal, end: Prediction, scale: str | None, rough: bool
-) -> Record:
+def _outcome(predictor: Predictor, given: Crystal, end: Prediction, rough: bool) -> Record:
     """`e_form` is on the model's own scale, so that a screen on another can use it again."""
     std = None if math.isnan(end.std) else end.std
     outcome: Record = {"e_form": end.value, "std": std, "seen": end.seen, "notes": [*end.notes]}
@@ -201,8 +194,6 @@ def _outcome(
     if end.atoms is not None:
         ideal = without_rattle(predictor, crystal)
         outcome |= {"relaxed_space_group": space_group(ideal), "seen": predictor.seen(ideal)}
-    with suppress(InputError):  # the fault of this scale, not of the structure
-        outcome["converted"] = {scale: predictor.on_scale(end.value, crystal, scale)}
     return outcome
 
 

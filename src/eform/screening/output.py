@@ -9,7 +9,6 @@ from ase import Atoms
 from eform.errors import require
 from eform.io.writer import without_results, write_structures
 from eform.relax.options import moved_to
-from eform.screening.matching import as_structure
 from eform.screening.row import Row
 from eform.screening.symmetry import symmetrised
 from eform.storage import check_can_write, write_csv, write_text
@@ -74,8 +73,11 @@ def relaxed_atoms(row: Row) -> Atoms:
 
 
 def _write_for_dft(folder: Path, row: Row) -> None:
+    # Imported here, as the workers have no use for pymatgen, which takes seconds.
     from pymatgen.io.cif import CifWriter
     from pymatgen.io.vasp.sets import BadInputSetWarning, MPRelaxSet
+
+    from eform.screening.matching import as_structure
 
     group = row.relaxed_space_group if row.relaxed else row.space_group
     structure = as_structure(symmetrised(row.crystal, group))

@@ -13,6 +13,7 @@ import numpy as np
 from ase.data import covalent_radii
 
 from eform.errors import InputError
+from eform.progress import say, shows_bars
 from eform.relax.options import RelaxOptions
 from eform.screening.job import Job
 from eform.screening.matching import Shape
@@ -24,16 +25,17 @@ from eform.thermo.hull import Hull
 from eform.thermo.references.record import System
 
 ROUGH = RelaxOptions(fmax=0.1, steps=12)
+ROUGH_FROM_AFAR = RelaxOptions(fmax=0.1, steps=20)
 CLOSER = RelaxOptions(fmax=0.03, steps=60, rattle=0.04)
 # For a formula at an effort of 1: the atoms in the starts of each kind.
-SUBSTITUTED, RANDOM, MUTANTS = 2600, 1100, 700
+SUBSTITUTED, RANDOM, MUTANTS = 2000, 3000, 1100
 PROMOTED = 0.2  # the share of those atoms that is relaxed further
-PARENTS = 4
+PARENTS, GENERATIONS = 4, 2
 FINALISTS = 15
 SAME_SHAPE, SAME_ENERGY = 0.06, 0.005  # the gap between fingerprints, and in eV/atom
 WINDOW = 0.3  # eV/atom above a formula's lowest, or above the hull, past which nothing is followed
 # For a ternary at an effort of 1: the formulas of each round, and the effort for each formula.
-ROUNDS = ((600, 0.04), (100, 0.12), (30, 0.35))
+ROUNDS = ((900, 0.04), (120, 0.1), (36, 0.35))
 WORK = {2: 0.25, 3: 1.0, 4: 2.0}  # by the number of elements
 SIMPLE_ATOMS = 5  # formulas this small are tried whatever the reference holds
 SYSTEM_FINALISTS, POLYMORPHS = 150, 3
@@ -94,26 +96,26 @@ class Explorer:
         starts = []
         for formula, effort in efforts.items():
             best = (self.minima[formula] or rough[formula])[:1]
-            guess = max(np.mean(8 * covalent_radii[[*formula]] ** 3) * 0.6, 7.0)
+            guess = max(5 * np.mean(covalent_radii[[*formula]] ** 3), 7.0)  # Å³ for each atom
             volume = best[0].crystal.volume / len(best[0].crystal) if best else guess
             atoms = spare[formula] / 2 + (0 if survey else RANDOM * effort)
             starts += _take(random_cells(formula, volume, self.max_atoms, self._rng()), atoms)
-        for formula, rows in self._relax(
-            starts, replace(ROUGH, steps=20), "Trying random cells"
-        ).items():
+        random = self._relax(starts, ROUGH_FROM_AFAR, "Trying random cells")
+        for formula, rows in random.items():
             rough[formula] = _distinct(rough[formula] + rows)
         if survey:
             distances = self._distances(rough)
             rough = {one: rough[one] for one in distances if distances[one] < WINDOW}
         self._promote(rough, {one: (SUBSTITUTED + RANDOM) * efforts[one] for one in rough})
-        if survey:
-            return
+        for _ in range(0 if survey else GENERATIONS):
+            self._vary(efforts)
 
+    def _vary(self, efforts: Mapping[Formula, float]) -> None:
         starts = []
         for formula, effort in efforts.items():
             parents = self.minima[formula][:PARENTS]
             starts += _take(mutants(parents, self.max_atoms, self._rng()), MUTANTS * effort)
-        rough = self._relax(starts, replace(ROUGH, steps=20), "Varying the best")
+        rough = self._relax(starts, ROUGH_FROM_AFAR, "Varying the best")
         self._promote(rough, {one: 1.5 * MUTANTS * efforts[one] for one in rough})
 
     def _promote(self, rough: Mapping[Formula, list[Row]], atoms: Mapping[Formula, float]) -> None:
@@ -130,6 +132,8 @@ class Explorer:
     ) -> dict[Formula, list[Row]]:
         """Each formula's distinct ends. A start that fails or leaves the domain is dropped."""
         structures = [atoms for _, atoms in starts]
+        if structures and not shows_bars():
+            say(f"{title}: {len(structures):,} starts")
         ends = self.job.evaluate(structures, replace(options, seed=self.seed), title, rough=True)
         found = defaultdict(list)
         for (origin, atoms), row in zip(starts, ends, strict=True):

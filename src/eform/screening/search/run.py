@@ -58,11 +58,8 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
         f"a search takes its prototypes from the reference, and {reference.name} has no "
         "structures: give a --reference that has",
     )
-    probe = Crystal(
-        np.array(formula or elements), np.zeros((len(formula or elements), 3)), np.eye(3)
-    )
-    name = probe.formula if formula else system_name(elements)
-    if system and (cause := _why_no_rank(hull, elements)):
+    name = _chain(formula).formula if formula else system_name(elements)
+    if system and (cause := hull.stability(_chain(system), 0.0).no_rank):
         raise InputError(f"{name} cannot be searched, as {cause}")
     job.begin({"target": name, "effort": float(effort), "max_atoms": max_atoms})
 
@@ -93,7 +90,7 @@ def _orderings(job: Job, given: Any, effort: float) -> Screened:
     assert job.settings.relax
     starts, rounding = disordered.starts(effort, job.settings.relax.seed)
     hull = _open_hull(job, disordered.system)
-    job.begin({"target": content_key(starts[0][1]) * 2, "effort": float(effort), "max_atoms": None})
+    job.begin({"target": content_key(starts[0][1]), "effort": float(effort), "max_atoms": None})
     orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
     say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {rounding or 'none was rounded'}")
     rows, refused = _finish(job, hull, starts)
@@ -116,10 +113,10 @@ def _open_hull(job: Job, elements: System) -> Hull:
     return open_hull(job, [elements])
 
 
-def _why_no_rank(hull: Hull, elements: System) -> str:
-    cell = np.diag([3.0 * len(elements), 3.0, 3.0])
-    row = np.outer(np.arange(len(elements)), [3.0, 0.0, 0.0])
-    return hull.stability(Crystal(np.array(elements), row, cell), 0.0).no_rank
+def _chain(numbers: Sequence[int]) -> Crystal:
+    """Some crystal of these atoms, for questions about their formula."""
+    positions = np.outer(np.arange(len(numbers)), [3.0, 0.0, 0.0])
+    return Crystal(np.array(numbers), positions, np.diag([3.0 * len(numbers), 3.0, 3.0]))
 
 
 def _known(hull: Hull, finds: Sequence[Row], each: int) -> list[Start]:

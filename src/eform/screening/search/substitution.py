@@ -20,7 +20,6 @@ Start = tuple[str, Atoms]  # with its origin
 SAME_PROTOTYPE = 0.12  # the gap between two fingerprints
 MAX_TEMPLATES = 3000  # looked at for one formula
 LAST_ELEMENT = 103  # of those that have a Mendeleev number
-SHARPNESS = 1.0
 
 
 class Templates:
@@ -36,8 +35,10 @@ class Templates:
         elements, counts = np.unique(formula, return_counts=True)
         rows, replaced, amounts, costs = self._mappings(tuple(elements.tolist()))
         fitting = np.flatnonzero((amounts == counts).all(axis=1))
+        # What counts is the chance of success for the work that it takes.
+        costs = costs[fitting] + np.log(self.reference.sizes[rows[fitting]])
         taken: list[Shape] = []
-        for index in fitting[np.argsort(costs[fitting], kind="stable")][:MAX_TEMPLATES]:
+        for index in fitting[np.argsort(costs, kind="stable")][:MAX_TEMPLATES]:
             template = self.reference.crystal(rows[index])
             assert template is not None
             new = np.zeros(ELEMENTS, dtype=int)
@@ -58,7 +59,7 @@ class Templates:
         """The formulas with all these elements, each with the weight of its like compounds."""
         _, _, amounts, costs = self._mappings(system)
         kinds, kind = np.unique(amounts, axis=0, return_inverse=True)
-        weights = np.bincount(kind, np.exp(-SHARPNESS * costs), len(kinds))
+        weights = np.bincount(kind, np.exp(-costs), len(kinds))
         return {
             tuple(np.repeat(system, counts).tolist()): weight
             for counts, weight in zip(kinds, weights.tolist(), strict=True)
