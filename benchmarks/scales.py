@@ -5,6 +5,7 @@ With `--fit`, fit the elements' shifts on fold 0's training rows instead, and st
 """
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,25 @@ def held_out_scores(table: CrystalTable, rows: np.ndarray, today: np.ndarray) ->
     return scores
 
 
+def model_scores(table: CrystalTable, rows: np.ndarray, today: np.ndarray, model: str) -> dict:
+    """The model on each scale, and how far the calculator's constants are from a table's."""
+    calculator = eform.Calculator(model, scale="total")
+    predictor, crystals = calculator.predictor, [table.crystal(row) for row in rows]
+    with warnings.catch_warnings(action="ignore"):
+        old, new, total = (predictor.predict(crystals, scale) for scale in scales.SCALES)
+        simulated = [calculator.get_potential_energy(c.to_atoms()) / len(c) for c in crystals]
+    labels = zip(table.labels[rows], crystals, strict=True)
+    converted = [scales.convert(label, one, "mp2019", "mp2020") for label, one in labels]
+    return {
+        "mp2019, against its labels": summary(old - table.labels[rows]),
+        "mp2020, against those converted": summary(new - converted),
+        "mp2019, against today's labels": summary(old - today[rows]),
+        "mp2020, against today's labels": summary(new - today[rows]),
+        "total, calculator against predict": summary(simulated - total)
+        | {"over_1_meV": int((np.abs(simulated - total) > 1e-3).sum())},
+    }
+
+
 def wbm_scores(path: Path, model: str | None) -> dict:
     predictor, errors = eform.load(model), []
     frames = read(path, ":")
@@ -85,7 +105,7 @@ def main() -> None:
     parser.add_argument("--labels", type=Path, required=True)
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--wbm", type=Path, help="extxyz with dft_energy and e_form_mp2020")
-    parser.add_argument("--model", help="the model to score on --wbm")
+    parser.add_argument("--model", help="the model to score on validation rows and on --wbm")
     parser.add_argument("--output", type=Path, help="a JSON file for the results")
     options = parser.parse_args()
     if not options.data:
@@ -102,8 +122,10 @@ def main() -> None:
         return
     rows = split.test[np.isfinite(today[split.test])]
     results = {"data": data.name, "fold 0, test rows": held_out_scores(data.table, rows, today)}
+    rows = split.validation[np.isfinite(today[split.validation])]
+    results["model"] = options.model or "default"
+    results["fold 0, validation rows"] = model_scores(data.table, rows, today, options.model)
     if options.wbm:
-        results |= {"model": options.model or "default"}
         results["wbm"] = wbm_scores(options.wbm, options.model)
     print(json.dumps(results, indent=2))
     if options.output:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from eform.errors import InputError, UnsupportedElementError
 
 if TYPE_CHECKING:
-    from eform.api import predict, relax, screen
+    from eform.api import predict, relax, screen, search
     from eform.potential.calculator import Calculator
     from eform.potential.domain import OutOfDomainWarning
     from eform.potential.predictor import Predictor, load
@@ -24,6 +24,7 @@ __all__ = [
     "predict",
     "relax",
     "screen",
+    "search",
 ]
 
 # Imported on first use, so that `eform --help` and file-reading workers start at once.
@@ -31,7 +32,7 @@ _MODULES = {
     "Calculator": "potential.calculator",
     "OutOfDomainWarning": "potential.domain",
     **dict.fromkeys(("Predictor", "load"), "potential.predictor"),
-    **dict.fromkeys(("predict", "relax", "screen"), "api"),
+    **dict.fromkeys(("predict", "relax", "screen", "search"), "api"),
 }
 
 

@@ -134,6 +134,15 @@ def test_an_unknown_element_is_named(attach):
             atoms.get_potential_energy()
 
 
+def test_a_charged_system_is_not_taken_for_the_neutral_one(attach):
+    atoms = attach(molecule("OH"))
+    atoms.info["charge"] = -1
+    with pytest.raises(eform.InputError, match="only neutral"):
+        atoms.get_potential_energy()
+    atoms.info["charge"] = 0
+    assert np.isfinite(atoms.get_potential_energy())
+
+
 def test_a_disordered_site_is_named(random_model_path):
     alloy = Structure(Lattice.cubic(3), ["Fe", {"Fe": 0.5, "Ni": 0.5}], [[0] * 3, [0.5] * 3])
     with pytest.raises(eform.InputError, match="site 2 is disordered"):

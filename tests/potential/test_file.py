@@ -134,11 +134,13 @@ def test_imports_stay_light(imports, absent):
     assert not absent & loaded
 
 
-def test_a_name_outranks_a_folder_of_that_name(random_model_path, tmp_path, monkeypatch, caplog):
+def test_a_name_that_is_also_a_run_folder_is_refused(random_model_path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(random_model_path.parent, "matbench")
+    Path("matbench").mkdir()
     assert find_model("matbench") == find_model("shipped") == NAMED["matbench"].path
-    assert caplog.messages == ["matbench means the named model: write ./matbench for the folder"]
+    shutil.copy(random_model_path, "matbench")
+    with pytest.raises(eform.InputError, match=r"write \./matbench for the folder, or .*matbench"):
+        find_model("matbench")
     assert find_model("./matbench") == find_model(Path("matbench")) == Path("matbench", FILE_NAME)
 
 

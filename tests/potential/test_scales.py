@@ -1,19 +1,38 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from ase import Atoms
-from ase.build import bulk
+from ase.build import add_adsorbate, bulk, fcc111, molecule
+from ase.data import atomic_numbers
+from hypothesis import given
+from hypothesis import strategies as st
 from pymatgen.analysis.compatibility import (
+    MODULE_DIR,
+    AnionCorrection,
     ComputedStructureEntry,
     MaterialsProject2020Compatibility,
+    UCorrection,
 )
+from pymatgen.analysis.structure_analyzer import oxide_type, sulfide_type
 from pymatgen.io.ase import AseAtomsAdaptor
-from support import random_crystal, salt
+from pymatgen.io.vasp.sets import MPRelaxSet
+from support import random_crystal, random_model, salt
 
+import eform
 from eform import InputError
-from eform.potential.scales import SCALES, convert, elemental_energy, output_scale
-from eform.potential.target import FORMATION_ENERGY, Target
+from eform.data.corpus import matcalc_corpus
+from eform.potential.corrections import chemistry_of, correction
+from eform.potential.file import read_model, save_model
+from eform.potential.scales import (
+    SCALES,
+    convert,
+    elemental_energies,
+    elemental_energy,
+    output_scale,
+)
+from eform.potential.target import FORMATION_ENERGY, TOTAL_ENERGY, Target
 from eform.structure.record import as_crystal
 
 
@@ -105,3 +124,136 @@ def test_what_cannot_be_converted_is_refused():
             output_scale(target, asked)
     with pytest.raises(InputError, match="no DFT energy of Po"):
         convert(0.0, np.array([8, 84]), "mp2020", "total")
+
+
+def test_the_elemental_energies_are_matcalcs():
+    lowest = np.full(119, np.nan)
+    for one in matcalc_corpus().polymorphs:
+        lowest[atomic_numbers[one.element]] = np.fmin(
+            lowest[atomic_numbers[one.element]], one.energy
+        )
+    lowest[70] = -1.5396
+    np.testing.assert_array_equal(elemental_energies(), lowest)
+
+
+def assert_corrections_are_pymatgens(atoms):
+    structure = AseAtomsAdaptor.get_structure(atoms)
+    anion = max(structure.elements, key=lambda element: element.X).symbol
+    hubbards = MPRelaxSet.CONFIG["INCAR"]["LDAUU"].get(anion, {})
+    types = {
+        "oxide_type": oxide_type(structure, 1.05),
+        "sulfide_type": sulfide_type(structure) or "sulfate",
+    }
+    parameters = {"run_type": "GGA+U" if hubbards else "GGA", "hubbards": hubbards}
+    entry = ComputedStructureEntry(structure, 0.0, parameters=parameters, data=types)
+    path = f"{MODULE_DIR}/MPCompatibility.yaml"
+    parts = AnionCorrection(path), UCorrection(path, MPRelaxSet, "Advanced")
+    new = MaterialsProject2020Compatibility(check_potcar=False, strict_anions="no_check")
+    expected = {
+        "mp2019": sum(part.get_correction(entry).nominal_value for part in parts),
+        "mp2020": sum(adjustment.value for adjustment in new.get_adjustments(entry)),
+    }
+    for scale, added in expected.items():
+        assert len(atoms) * correction(chemistry_of(as_crystal(atoms)), scale) == pytest.approx(
+            added
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_each_correction_is_pymatgens():
+    anions = ["O", "S", "F", "Cl", "Br", "I", "N", "Se", "Si", "Sb", "Te", "H"]
+    metals = ["V", "Cr", "Mn", "Fe", "Co", "Ni", "W", "Mo", "Cu"]
+    pairs = [*itertools.product(["Ca"], anions), *itertools.product(metals, "OFS"), ("Si", "O")]
+    for atoms in (
+        *(bulk("".join(pair), "rocksalt", 4.6) for pair in pairs),
+        in_a_box("KO2", (3, 3, 3), (0, 0, 0), (1.33, 0, 0)),
+        in_a_box("KO3", (3, 3, 3), (0, 0, 0), (1.35, 0, 0), (-0.5, 1.25, 0)),
+        in_a_box("H2O2", (0, 0.96, 0), (1.47, 0, 0.96), (0, 0, 0), (1.47, 0, 0)),
+        PEROXIDE,
+        SULPHATE,
+    ):
+        assert_corrections_are_pymatgens(atoms)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(st.integers(0, 10**6))
+def test_mixed_anions_are_corrected_as_pymatgen_does(seed):
+    atoms = random_crystal(seed).repeat((2, 1, 1))
+    symbols = ["Ba", "La", "Fe", "O", "S", "N", "Cl", "H", "Si", "F"]
+    rng = np.random.default_rng(seed)
+    atoms.symbols = rng.choice(rng.choice(symbols, 4), len(atoms)).tolist()
+    assert_corrections_are_pymatgens(atoms)
+
+
+def test_universal_answers_on_todays_scales_and_matbench_on_its_own(tmp_path):
+    oxide = bulk("MgO", "rocksalt", 4.25)
+    save_model(read_model("universal"), copy := tmp_path / "copy")
+    for model, table, simulation in (
+        ("universal", "mp2020", "total"),
+        (copy, "mp2020", "total"),
+        ("matbench", "mp2019", "mp2019"),
+    ):
+        predictor, calculator = eform.load(model), eform.Calculator(model)
+        assert (predictor.model.default_scale, calculator.scale) == (table, simulation)
+        assert predictor.predict(oxide) == predictor.predict(oxide, table)
+        energy = calculator.get_potential_energy(oxide)
+        assert energy / 2 == pytest.approx(predictor.predict(oxide, simulation)[0])
+    assert eform.Calculator().get_potential_energy(oxide) == pytest.approx(-11.97, abs=0.1)
+
+
+def test_a_model_of_total_energies_gets_its_corrections_afterwards():
+    predictor = eform.Predictor(replace(random_model(), target=TOTAL_ENERGY, stated_scale="mp2020"))
+    total = eform.Calculator(predictor).get_potential_energy(FEO)
+    assert predictor.predict(FEO, "own") == pytest.approx([total / 2])
+    expected = total - 2.256 - 0.687 - 2 * elemental_energy(FEO.numbers)
+    assert predictor.predict(FEO) == pytest.approx([expected / 2])
+    formation = eform.Calculator(predictor, scale="mp2020").get_potential_energy(FEO)
+    assert formation == pytest.approx(expected)
+    assert predictor.quantity("mp2020") == predictor.quantity("total") == "e_form"
+
+
+def offsets(model_path, scale, *structures):
+    """What the scale adds to each structure's energy, which must leave its forces alone."""
+    own, other = (eform.Calculator(model_path, scale=one) for one in ("own", scale))
+    assert all((own.get_forces(one) == other.get_forces(one)).all() for one in structures)
+    return [other.get_potential_energy(one) - own.get_potential_energy(one) for one in structures]
+
+
+@pytest.mark.parametrize("scale", ["total", "mp2020"])
+@pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
+def test_a_bond_that_breaks_makes_no_jump(random_model_path, scale):
+    for structures in ([PEROXIDE, DIOXIDE], [DIOXIDE, PEROXIDE]):
+        first, second = offsets(random_model_path, scale, *structures)
+        assert first == pytest.approx(second, abs=1e-9) and abs(first) > 1e-3
+
+
+def test_the_calculator_says_where_predict_reads_the_bonds_otherwise(random_model_path):
+    calculator = eform.Calculator(random_model_path, scale="total")
+    with pytest.warns(eform.OutOfDomainWarning, match=r"is \+0.16 eV/atom from that of eform.pre"):
+        calculator.get_potential_energy(PEROXIDE)
+
+
+@pytest.mark.parametrize("scale", ["total", "mp2020"])
+@pytest.mark.parametrize(("metal", "count"), [("Ni", 1), ("Ni", 9), ("Ir", 1), ("Fe", 4)])
+@pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
+def test_an_adsorbate_does_not_move_the_zero_of_its_slab(random_model_path, scale, metal, count):
+    clean = fcc111(metal, (3, 3, 4), a=3.6, vacuum=7)
+    covered = clean.copy()
+    for site in range(count):
+        add_adsorbate(covered, "O", 1.2, "fcc", offset=divmod(site, 3))
+    both, slab, gas = offsets(random_model_path, scale, covered, clean, molecule("O2"))
+    # Only the oxygen's own correction is left.
+    expected = 0.702 + 0.010 - 0.687 * (scale == "mp2020")
+    assert (both - slab) / count - gas / 2 == pytest.approx(expected, abs=2e-3)
+    energy = eform.Calculator(random_model_path, scale=scale).get_potential_energy(covered)
+    predicted = eform.load(random_model_path).predict(covered, scale)
+    assert predicted == pytest.approx([energy / len(covered)])
+
+
+def test_the_calculator_refuses_a_scale_that_it_cannot_give(random_model_path):
+    with pytest.raises(InputError, match="one of mp2019, mp2020, total"):
+        eform.Calculator(random_model_path, scale="r2scan")
+    with pytest.raises(InputError, match="unstated"):
+        eform.Calculator(
+            eform.Predictor(replace(random_model(), target=Target(scale="own"))), scale="total"
+        )

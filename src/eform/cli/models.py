@@ -1,12 +1,10 @@
 """`eform models`."""
 
 import argparse
-from typing import TYPE_CHECKING
 
+from eform.potential.file import read_model
+from eform.potential.model import Model, Weights
 from eform.potential.named import ALIASES, DEFAULT, NAMED
-
-if TYPE_CHECKING:
-    from eform.potential.file import Model
 
 
 def main(arguments: list[str]) -> int:
@@ -19,15 +17,12 @@ def main(arguments: list[str]) -> int:
         "models", nargs="*", help="names, model files or run folders (default: every name)"
     )
     asked = parser.parse_args(arguments).models
-
-    from eform.potential.file import load_model
-
     names = asked or [name for name, model in NAMED.items() if model.path.exists()]
-    print("\n\n".join(_describe(name, load_model(name)) for name in names))
+    print("\n\n".join(_describe(name, read_model(name)) for name in names))
     return 0
 
 
-def _describe(name: str, model: "Model") -> str:
+def _describe(name: str, model: Model[Weights]) -> str:
     name, record = ALIASES.get(name, name), model.provenance
     notes = ["the default"] if name == DEFAULT else []
     notes += [f"also named {alias}" for alias, meant in ALIASES.items() if meant == name]
@@ -35,13 +30,14 @@ def _describe(name: str, model: "Model") -> str:
     facts = {
         "use for": named and named.purpose,
         "predicts": str(model.target),
-        "energy scale": model.target.scale,
+        "energy scale": model.default_scale
+        and model.default_scale + ("; total in the calculator" if model.stated_scale else ""),
         "trained on": "data" in record
         and f"{record['training_rows']:,} rows of {record['data']['name']}, fold {record['fold']}",
         "teachers": ", ".join(f"{teacher['name']} (model-labelled)" for teacher in teachers),
         "elements": len(model.elements),
-        "networks": f"{len(model.networks)}, "
-        + ("with the mean over the cell" if model.network.settings.cell_mean else "local"),
+        "networks": f"{len(model.networks)} ({model.network.kind}), "
+        + ("with the mean over the cell" if model.network.settings.get("cell_mean") else "local"),
         "scores": named and named.scores,
     }
     heading = f"{name} ({'; '.join(notes)})" if notes else name

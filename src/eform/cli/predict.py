@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 from eform.cli import arguments as shared
+from eform.errors import InputError
 from eform.io.inputs import read_inputs
-from eform.potential.estimates import CHUNK_ATOMS, predict_lines
-from eform.potential.scales import output_scale
+from eform.potential.uncertainty import error_bar
 from eform.progress import progress, say
+from eform.screening.entries import formula_of, predict_entries
 from eform.storage import csv_cell, csv_writer
 
 ERROR_BAR = ["std", "low", "high", "seen"]
@@ -26,28 +27,30 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--std", action="store_true", help="add std, low and high (the 90%% interval), and seen"
     )
+    shared.add_dispersion(parser)
     options = parser.parse_intermixed_args(arguments)
     source = shared.model_source(options)
-    target = source.predictor.target
-    scale = output_scale(target, options.scale)
-    shared.name_the_quantity(target, scale, options.std or options.scale)
-    if options.std and source.predictor.why_no_std:
-        say(f"warning: {source.predictor.why_no_std}")
+    predictor = source.predictor
+    scale = predictor.scale_for(options.scale)
+    shared.say_quantity(predictor, scale, options.std or options.scale)
+    if options.std and predictor.why_no_std:
+        say(f"warning: {predictor.why_no_std}")
 
     extra = ERROR_BAR if options.std else []
     writer = csv_writer(sys.stdout)
-    writer.writerow(["source", "formula", csv_cell(target.name), *extra])
+    writer.writerow(["source", "formula", csv_cell(predictor.quantity(scale)), *extra])
     refused = False
-    lines = predict_lines(read_inputs(options.paths), source, scale, options.std, CHUNK_ATOMS)
-    for _, name, formula, outcome in progress(lines, "Predicting"):
-        if isinstance(outcome, str):
-            shared.report_refusal(name, outcome)
+    outcomes = predict_entries(read_inputs(options.paths), source, scale, options.std)
+    for _, entry, found in progress(outcomes, "Predicting"):
+        if isinstance(found, InputError):
+            shared.report_refusal(entry.source, found)
             refused = True
             continue
-        values = [outcome.value, *map(outcome.error_bar().get, extra)]
-        writer.writerow([csv_cell(name), formula, *(_cell(v, target.is_energy) for v in values)])
-        for note in outcome.notes:
-            shared.report_doubt(name, note)
+        values = [found.value, *map(error_bar(found).get, extra)]
+        cells = [_cell(value, predictor.target.is_energy) for value in values]
+        writer.writerow([csv_cell(entry.source), formula_of(entry), *cells])
+        for note in found.notes:
+            shared.report_doubt(entry.source, note)
     return int(refused)
 
 

@@ -4,6 +4,7 @@ import copy
 import threading
 import warnings
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -24,6 +25,11 @@ LOADING = ("model", "device", "dtype", "engine", "dispersion")
 SETTINGS = (*LOADING, "scale", "compile", "untrained_forces")
 ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
 EXTRAS = ("std", "energy_std", "notes")
+SAME_ZERO = 0.02  # eV/atom
+OTHER_ZERO = (
+    "the calculator's energy is {:+.2f} eV/atom from that of eform.predict, as its scale must not "
+    "depend on bonds or impurities: compare it only within this composition, or use scale='own'"
+)
 VOIGT = np.array([0, 4, 8, 5, 2, 1])
 
 
@@ -189,6 +195,11 @@ class Calculator(calculator.Calculator):
                 raise InputError("the calculator has no atoms")
             if not self._has_forces and {"forces", "stress"}.intersection(properties or ()):
                 self.predictor.require_forces("a force")
+            if isinstance(charge := atoms.info.get("charge"), Real) and charge:
+                raise InputError(
+                    f"the model knows only neutral systems, and atoms.info has charge={charge}: "
+                    "delete that key for the neutral one"
+                )
             crystal = as_crystal(atoms)
             self._remember(atoms, crystal)
             self.results = self._results(crystal)
@@ -203,7 +214,7 @@ class Calculator(calculator.Calculator):
             if volume := crystal.volume:
                 results["stress"] = found.virial.take(VOIGT) / volume
         results.predictor, results.crystal = self.predictor, crystal
-        results.notes = self.predictor.notes(crystal)
+        results.notes = (*self.predictor.notes(crystal), *self._scale_notes)
         for note in results.notes:
             warnings.warn(note, OutOfDomainWarning, stacklevel=1)
         return results
@@ -219,6 +230,8 @@ class Calculator(calculator.Calculator):
             if self.predictor.dispersion:
                 offsets = offsets + dispersion_offsets(*scales)
             self._system, self._offsets = system, offsets[crystal.numbers]
+            gap = self._offsets.mean() - self.predictor.on_scale(0.0, crystal, self.scale)
+            self._scale_notes = [OTHER_ZERO.format(gap)] if abs(gap) > SAME_ZERO else []
         return self._offsets
 
 
@@ -232,10 +245,3 @@ def _evaluate(predictor: Predictor, crystal: Crystal, forces: bool, std: bool) -
 def _refuse_unknown(names: Iterable[str]) -> None:
     if unknown := ", ".join(names):
         raise InputError(f"the calculator has no setting {unknown}; it has {', '.join(SETTINGS)}")
-
-
-CANNOT_RELAX = "BRIDGE"
-
-
-def warn_unless_taught_to_relax(predictor: Predictor) -> None:  # BRIDGE
-    predictor.require_forces("relaxation")

@@ -14,6 +14,8 @@ from eform.potential.reference_data import by_number
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal, Prediction
 
+VACUUM = 60.0  # Å
+
 
 def check_dispersion(dispersion: str | None, target: Target) -> str | None:
     if dispersion is None:
@@ -28,8 +30,11 @@ def d3(crystal: Crystal, forces: bool = False) -> dict[str, np.ndarray]:
     """`energy` and, if asked for, `gradient` and `virial`, in atomic units."""
     from dftd3.interface import DispersionModel, RationalDampingParam
 
-    cell = complete_cell(crystal.cell * crystal.pbc[:, None]) / Bohr
-    model = DispersionModel(crystal.numbers, crystal.positions / Bohr, cell, crystal.pbc)
+    # The package repeats a slab along its open axis too, so that gets a vacuum past its reach.
+    cell = complete_cell(crystal.cell * crystal.pbc[:, None])
+    cell[~crystal.pbc] *= np.linalg.norm(np.ptp(crystal.positions, axis=0)) + VACUUM
+    periodic = np.full(3, crystal.pbc.any())
+    model = DispersionModel(crystal.numbers, crystal.positions / Bohr, cell / Bohr, periodic)
     return dict(model.get_dispersion(RationalDampingParam(method="pbe", atm=False), forces))
 
 

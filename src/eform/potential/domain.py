@@ -22,7 +22,7 @@ YTTERBIUM = (
     "ytterbium is divalent here: the model's labels used the Yb_2 pseudopotential, so its energy "
     "does not compare with those from Yb_3, which the Materials Project uses today"
 )
-NOT_PERIODIC = NOT_BULK  # BRIDGE
+ANOTHER_STRUCTURE = "it relaxed to another structure"
 
 
 class OutOfDomainWarning(UserWarning):
@@ -76,7 +76,4 @@ def relaxed_elsewhere(start: Crystal, end: Crystal) -> str | None:
         cause = f"its atoms moved by {moved:.1f} Å"
     else:
         return None
-    return f"it relaxed to another structure: {cause}"
-
-
-changed_beyond_recognition = relaxed_elsewhere  # BRIDGE
+    return f"{ANOTHER_STRUCTURE}: {cause}"

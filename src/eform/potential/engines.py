@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from eform.errors import InputError, one_line, require
+from eform.errors import InputError, require
 from eform.native.choice import is_native
 from eform.native.inference import NativeEngine
 from eform.potential.model import Weights
@@ -37,10 +37,7 @@ def choose_engine(
     if weights.kind != NATIVE_KIND:
         require(engine != "native", f"the native engine cannot run a {weights.kind} network")
     elif is_native(engine, weights.settings["degree"], device.partition(":")[0], dtype):
-        try:
-            return NativeEngine(weights.arrays, weights.settings, graph)
-        except (KeyError, ValueError) as error:
-            raise InputError(f"the weights do not fit their network: {one_line(error)}") from error
+        return NativeEngine(weights.arrays, weights.settings, graph)
     # Imported here, since PyTorch takes seconds.
     from eform.network.torch_engine import TorchEngine, on_device
 

@@ -6,7 +6,6 @@ zeros in their own place.
 
 import hashlib
 import json
-import logging
 import zlib
 from dataclasses import asdict, replace
 from os import PathLike
@@ -26,7 +25,6 @@ from eform.potential.target import Target
 from eform.storage import atomic_path
 from eform.structure.neighbors import GraphSettings
 
-log = logging.getLogger(__name__)
 FORMAT = newest(model_file.STEPS)
 FILE_NAME = "model.safetensors"
 MARK, BLANK = b"crc32:", b"00000000"
@@ -74,20 +72,24 @@ def find_model(path: ModelPath, stored_hash: str | None = None) -> Path:
     if path is None:
         return find_named(None, stored_hash)
     if is_name(path):
-        if _model_files(Path(path)):
-            log.warning("%s means the named model: write ./%s for the folder", path, path)
-        return find_named(str(path), stored_hash)
+        found = find_named(str(path), stored_hash)
+        require(
+            bool(stored_hash) or not _model_files(Path(path)),
+            f"{path} is both a named model and a folder here: write ./{path} for the folder, or "
+            f"{found} for the named model",
+        )
+        return found
     path = Path(path).expanduser()
     if path.is_file():
         return path
     if not path.is_dir():
         raise InputError(f"there is no model at {path}; the named models are {', '.join(NAMED)}")
-    found = _model_files(path)
-    if not found:
+    files = _model_files(path)
+    if not files:
         raise InputError(f"{path} holds no {FILE_NAME}: has its run finished?")
-    if len(found) > 1:
-        raise InputError(f"{path} holds {len(found)} folds: name one, such as {found[0].parent}")
-    return found[0]
+    if len(files) > 1:
+        raise InputError(f"{path} holds {len(files)} folds: name one, such as {files[0].parent}")
+    return files[0]
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -123,6 +125,8 @@ def _verified(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     else:
         digest = hashlib.sha256(content).hexdigest()
         whole = digest in named.WITHOUT_CHECKSUM or not path.is_relative_to(named.FOLDER)
+        if digest == named.FIRST_UNIVERSAL:
+            header["default_scale"] = "mp2020"
     remedy = "install eform again" if path.is_relative_to(named.FOLDER) else "restore it"
     require(whole, f"{path} is damaged, as its content does not match its checksum: {remedy}")
     return header

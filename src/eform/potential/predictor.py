@@ -43,9 +43,6 @@ class Member(NamedTuple):
         self, crystals: Sequence[Crystal], forces: bool = False, std: bool = False
     ) -> list[Outcome]:
         outcomes = self.engine.evaluate(crystals, forces)
-        outcomes = [
-            o if isinstance(o, InputError | Prediction) else Prediction(*o) for o in outcomes
-        ]  # BRIDGE
         for crystal, one in zip(crystals, outcomes, strict=True):
             if isinstance(one, Prediction):
                 one.value = self.target.pool(one.energies)
@@ -228,9 +225,6 @@ class Predictor:
 
     def doubts(self, crystal: Crystal) -> list[str]:  # BRIDGE
         return list(self.notes(crystal))
-
-    def outcomes(self, crystals: Iterable[Crystal]) -> Iterator[float | InputError]:  # BRIDGE
-        return (one if isinstance(one, InputError) else one.value for one in self.results(crystals))
 
     def _outside_domain(self, crystal: Crystal) -> str | None:
         return domain.outside_domain(crystal, self._calibrations[0])

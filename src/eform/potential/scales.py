@@ -20,6 +20,7 @@ UNSTATED = (
 )
 # An element is an impurity or an adsorbate below this share of the commonest one's atoms.
 DILUTE = 1 / 8
+MOLECULAR = {1, 6, 7, 8, 9, 17}  # a compound that is mostly these is no host with impurities
 # With fewer O and F atoms than this for each atom of the +U metals, those are still a metal.
 OXIDISED = 1 / 2
 
@@ -63,6 +64,8 @@ def element_offsets(numbers: np.ndarray, source: str | None, target: str | None)
         return np.zeros(MAX_ATOMIC_NUMBER + 1)
     counts = np.bincount(numbers, minlength=MAX_ATOMIC_NUMBER + 1)
     is_host = counts >= DILUTE * counts.max()
+    if MOLECULAR.issuperset(np.flatnonzero(is_host)):
+        is_host[:] = True
     metals = [atomic_numbers[s] for s in hubbard_metals(chemical_symbols[z] for z in set(numbers))]
     offsets = np.where(
         is_host,

@@ -15,10 +15,6 @@ RUNAWAY_VOLUME_FACTOR = 10.0
 MAX_RATTLE = 0.5  # Å; beyond this atoms land on each other
 MAX_BFGS_ATOMS = 2000  # its Hessian is dense
 NOT_CONVERGED = "the relaxation did not converge"
-# A screen's defaults are here, where the command can show them without loading a model.
-SCREEN_RATTLE = 0.05  # Å
-WITHIN = 0.05  # eV/atom
-SLURM_MINUTES = 240
 
 
 class RunawayError(InputError):
@@ -52,12 +48,6 @@ class RelaxOptions:
             not (self.pressure and self.fix_cell),
             "a pressure does nothing to a fixed cell: leave out one of the two",
         )
-
-
-def check_unrelaxed(rattle: float, fix_cell: bool, fix_symmetry: bool) -> None:
-    """A screen that does not relax would pass over these without a word."""
-    shaped = fix_cell or fix_symmetry or rattle not in (0, SCREEN_RATTLE)
-    require(not shaped, "--rattle, --fix-cell and --fix-symmetry need --relax")
 
 
 class Relaxed(Prediction):  # BRIDGE
