@@ -14,8 +14,9 @@ import pytest
 from ase import Atoms
 from ase.build import bulk
 from playwright.sync_api import sync_playwright
-from support import FIXTURES, salt
+from support import FIXTURES, ROOT, salt
 
+from eform.api import search
 from eform.data.corpus_sources import CorpusSettings, open_corpus
 from eform.evaluation.forces import Comparison, summarise
 from eform.evaluation.matbench.scores import read_folds
@@ -313,6 +314,16 @@ def test_new_crystals_get_the_diagrams_and_each_label_points_to_its_phase(visit,
     for name, start, box in named:
         nearest = np.array(start) if start else np.clip(dots, box[:2], box[2:])
         assert phases[np.linalg.norm(dots - nearest, axis=1).argmin()] == name
+
+
+def test_a_search_shows_where_each_row_came_from_and_its_distance_with_the_finds(visit, folder):
+    reference, output = ROOT / "examples/reference.extxyz", folder / "found"
+    table = search("KNaCl2", reference, effort=0.02, max_atoms=4, workers=1, output=output)
+    page = visit("found/report")
+    assert column(page, "came from") == list(table.origin)
+    assert column(page, "with the finds") == [f"{x:z.3f}" for x in table.hull_distance_with_finds]
+    page.click("#ranking td button")
+    assert "Phase diagram of Cl-K-Na" in page.inner_text("dialog")
 
 
 def test_ten_thousand_rows_stay_light(visit, folder, screened):

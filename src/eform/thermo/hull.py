@@ -49,10 +49,6 @@ class Stability:
     def note(self) -> str:
         return f"no rank, as {self.no_rank}" if self.no_rank else self.unknown_rivals
 
-    @property
-    def missing(self) -> tuple[str, ...]:
-        return (self.no_rank,) if self.no_rank else ()
-
 
 @dataclass(frozen=True)
 class _Rivals:
@@ -68,7 +64,7 @@ class Hull:
 
     def __init__(self, reference: Reference, finds: Finds | None = None) -> None:
         self.reference, self._finds = reference, finds or {}
-        self._present = reference.holds.any(axis=1)
+        self._present = np.asarray(reference.holds.any(axis=1))
         self._rivals = lru_cache(maxsize=1024)(self._find_rivals)
         self.diagram = lru_cache(maxsize=256)(self._diagram)
 
@@ -116,7 +112,7 @@ class Hull:
             more = f" (and {len(blank) - 1:,} more)" * (len(blank) > 1)
             return _Rivals({}, printable(f"its rival {reference.ids[blank[0]]} {cause}{more}"), "")
         rows = rows[np.argsort(reference.energies[rows], kind="stable")][::-1]
-        formulas = map(tuple, reference.counts[np.ix_(rows, system)].tolist())
+        formulas = map(tuple, reference.counts[rows][:, system].tolist())
         lowest = dict(zip(formulas, rows.tolist(), strict=True))
         return _Rivals(lowest, "", _unknown_rivals(system, lowest))
 

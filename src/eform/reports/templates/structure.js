@@ -1,5 +1,5 @@
 // A crystal as balls and sticks, which the pointer or the arrow keys turn.
-const SURROUNDINGS = 4.3; // Å from the centre of a cell that is too thin to show its bonds
+const SURROUNDINGS = 4.3, FEW = 20; // so few atoms show little, and get those within so many Å
 const BOND = 1.2; // times the shortest distance from either atom
 
 function latticeOf([a, b, c, ...angles]) {
@@ -12,24 +12,26 @@ function sceneOf(row) {
   const lattice = latticeOf(row.cell), bytes = Uint8Array.from(atob(row.packed), (c) => c.charCodeAt(0));
   const volume = lattice[0][0] * lattice[1][1] * lattice[2][2];
   const faceArea = (i) => row.cell[(i + 1) % 3] * row.cell[(i + 2) % 3] * Math.sin((row.cell[3 + i] * Math.PI) / 180);
-  const thickness = [0, 1, 2].map((i) => volume / faceArea(i)), reach = Math.min(...thickness) < SURROUNDINGS ? SURROUNDINGS : 0;
   const place = (shares) => [0, 1, 2].map((k) => shares.reduce((sum, share, i) => sum + (share - 0.5) * lattice[i][k], 0));
-  const atoms = [];
-  for (let start = 0; start < bytes.length; start += 4) {
-    const [xs, ys, zs] = thickness.map((across, i) => {
-      const images = Math.min(1 + Math.ceil(reach / across), 6);
-      return Array.from({ length: 2 * images + 1 }, (_, n) => bytes[start + 1 + i] / 256 + n - images);
+  const images = [];
+  for (let site = 0; site < row.atoms; site++) {
+    const [xs, ys, zs] = [0, 1, 2].map((i) => {
+      const reach = Math.min(Math.ceil((SURROUNDINGS * faceArea(i)) / volume), 5);
+      return Array.from({ length: 2 * reach + 1 }, (_, n) => bytes[4 * site + 1 + i] / 256 + n - reach);
     });
     for (const x of xs) for (const y of ys) for (const z of zs) {
       // An atom on a face is drawn on the opposite one too.
-      const at = place([x, y, z]), inCell = [x, y, z].every((share) => Math.abs(share - 0.5) < 0.53);
-      if (inCell || Math.hypot(...at) < reach) atoms.push({ number: bytes[start], at });
+      const inCell = [x, y, z].every((share) => Math.abs(share - 0.5) < 0.53);
+      images.push({ site, number: bytes[4 * site], at: place([x, y, z]), inCell });
     }
   }
-  const gaps = atoms.map((a) => atoms.map((b) => Math.hypot(...a.at.map((x, k) => x - b.at[k])) || Infinity));
-  const nearest = gaps.map((all) => Math.min(...all));
+  const gap = ({ at: a }, { at: b }) => Math.sqrt((a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2) || Infinity;
+  let atoms = images.filter((atom) => atom.inCell);
+  const nearest = [];
+  for (const atom of atoms) nearest[atom.site] ??= images.reduce((least, other) => Math.min(least, gap(atom, other)), Infinity);
+  if (atoms.length < FEW) atoms = images.filter((atom) => atom.inCell || Math.hypot(...atom.at) < SURROUNDINGS);
   const bonds = atoms.flatMap((a, i) =>
-    atoms.filter((b, j) => j < i && gaps[i][j] < BOND * Math.min(nearest[i], nearest[j])).map((b) => [a.at, b.at]));
+    atoms.slice(0, i).filter((b) => gap(a, b) < BOND * Math.min(nearest[a.site], nearest[b.site])).map((b) => [a.at, b.at]));
   const corner = (bits) => place([0, 1, 2].map((k) => (bits >> k) & 1));
   const edges = [0, 1, 2, 3, 4, 5, 6].flatMap((bits) =>
     [1, 2, 4].filter((bit) => !(bits & bit)).map((bit) => [corner(bits), corner(bits | bit)]));

@@ -162,7 +162,9 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     sources = np.where(np.isnan(added), "total", CORRECTED).tolist()
     reference = replace(reference, energies=energies, zeros=zeros)
     if foreign:
-        rows = [row for row in np.flatnonzero(needed) if _needs_hubbard(reference.counts[row])]
+        rows = [
+            row for row in np.flatnonzero(needed).tolist() if _needs_hubbard(reference.counts[row])
+        ]
         cause = "is from another code, so the Materials Project's correction for +U does not fit it"
         reference = reference.with_gaps(dict.fromkeys(rows, cause))
     return _converted(reference, sources, wanted)
@@ -184,7 +186,8 @@ def _converted(reference: Reference, sources: Sequence[str], wanted: Wanted) -> 
     if set(sources) == {scale}:
         return replace(reference, scale=scale)
     formulas = defaultdict(list)
-    for row in np.flatnonzero(reference.within(wanted.systems) & np.isfinite(reference.energies)):
+    needed = reference.within(wanted.systems) & np.isfinite(reference.energies)
+    for row in np.flatnonzero(needed).tolist():
         formulas[reference.counts[row].tobytes()].append(row)
     energies, reach = np.full(len(sources), np.nan), np.inf if "total" in sources else NEAR_LOWEST
     for rows in formulas.values():

@@ -76,7 +76,7 @@ class Reference:
         """The rows of this crystal's reduced formula."""
         system, counts = composition_of(crystal)
         rows = np.flatnonzero(self.holds[list(system)].all(axis=0) & (self.arity == len(system)))
-        return [int(row) for row in rows[(self.counts[np.ix_(rows, system)] == counts).all(axis=1)]]
+        return [int(row) for row in rows[(self.counts[rows][:, system] == counts).all(axis=1)]]
 
     def without(self, mask: np.ndarray) -> "Reference":
         rows = np.flatnonzero(~mask)

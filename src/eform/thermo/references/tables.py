@@ -135,11 +135,12 @@ def _reference(name: str, scale: str | None, phases: Sequence[Phase]) -> Referen
 
 def _gga_alone(reference: Reference, phases: Sequence[Phase], has_ids: bool) -> Reference:
     """A row of another functional leaves a gap, unless its material has a GGA row too."""
-    foreign = np.array([one.functional not in ("", *GGA) for one in phases])
-    require(not foreign.all(), f"its rows are {phases[0].functional}, not GGA: {ASK_FOR_GGA}")
-    usable = {phases[row].id for row in np.flatnonzero(~foreign) if has_ids}
-    gaps = {r: f"is {phases[r].functional} ({ASK_FOR_GGA})" for r in np.flatnonzero(foreign)}
-    return reference.with_gaps(gaps).without(foreign & [one.id in usable for one in phases])
+    foreign = {row: one for row, one in enumerate(phases) if one.functional not in ("", *GGA)}
+    usable = {one.id for row, one in enumerate(phases) if row not in foreign}
+    require(bool(usable), f"its rows are {phases[0].functional}, not GGA: {ASK_FOR_GGA}")
+    gaps = {row: f"is {one.functional} ({ASK_FOR_GGA})" for row, one in foreign.items()}
+    spare = [has_ids and row in foreign and one.id in usable for row, one in enumerate(phases)]
+    return reference.with_gaps(gaps).without(np.array(spare))
 
 
 def _energy_column(header: Sequence[str], label: str) -> int:
