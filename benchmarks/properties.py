@@ -13,7 +13,7 @@ from common import perturbed
 from textbook import vacancy_energy
 
 import eform
-from eform.labelling.disturb import closest_contact
+from eform.labelling.geometry import closest_contact
 from eform.potential.scales import convert, elemental_energy
 from eform.relax.ase_optimizers import relax
 from eform.relax.options import RelaxOptions

@@ -11,17 +11,24 @@ frames: 50000            # disturbed frames; each parent adds one at rest
 shard_frames: 2000       # an interruption loses the unfinished shard
 max_atoms: 32            # of a parent
 seed: 0
-exclude: []              # structure files whose formulas no substitution or vacancy may make
-student: null            # an eform model, whose relaxations give the frames of mix.student
+exclude: []              # structure files whose formulas no frame may newly make
+extra_elements: []       # to use beside the data set's own, such as [He, Ar]
+settled: 0.5             # the chance that a new crystal or defect takes another step to its minimum
+student: null            # an eform model, which moves the atoms for the last four kinds of mix
+student_starts: [small, small, medium, medium, substituted]  # the kinds that mix.student relaxes
 note: ""                 # goes into each shard's record of the teacher
 timeout: 600             # seconds for one frame
 model: null              # for potential=eform
 device: cpu
 
 parents:
+  source: data           # its training rows; or elements, in simple crystals; or molecules
   frames: 3              # disturbed frames each time that a parent is drawn
   cheap_atoms: 5         # larger parents are drawn less often, as they cost more
   rarity: 0.35           # how far rare pairs of elements are favoured; 0 follows the data set
+  softness: 0.0          # 0 to 3: how far crystals with much room for each atom are favoured
+  layered: false         # take only rows with layers
+  lattices: []           # for source=elements, such as [fcc, bcc, hcp]; empty for all fourteen
 
 mix:                     # shares of the kinds of frame
   small: 0.25
@@ -32,7 +39,16 @@ mix:                     # shares of the kinds of frame
   vacancy: 0.03
   surface: 0.04
   dimer: 0.025
+  phonon: 0.0
+  scaled: 0.0
+  interstitial: 0.0
+  layered: 0.0
+  adsorbate: 0.0
+  molecule: 0.0
   student: 0.0
+  analogue: 0.0
+  search: 0.0
+  liquid: 0.0
 
 hydra:
   help:

@@ -1,6 +1,7 @@
 """Teachers for the labelling worker, which must be able to import them, and a data set for them."""
 
 import os
+import shutil
 import time
 from itertools import combinations
 
@@ -45,6 +46,18 @@ class Fragile(Soft):
         super().calculate(atoms)
         if element == "Al":
             self.results["forces"] += 1e4
+
+
+class Intruded(Soft):
+    """While it works, another labeller's shard arrives in its folder."""
+
+    def __init__(self, shard, folder):
+        super().__init__()
+        self.arrival = (shard, folder)
+
+    def calculate(self, atoms, *ignored):
+        shutil.copy(*self.arrival)
+        super().calculate(atoms)
 
 
 def formation_energy(atoms):

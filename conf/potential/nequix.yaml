@@ -4,3 +4,4 @@ calculator:
   _target_: eform.labelling.nequix.Nequix
   model_name: nequix-oam-1
   model_path: null
+  device: ${device}

@@ -9,7 +9,7 @@ import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
-from eform.cli.potentials import EFORM, open_potential
+from eform.cli.potentials import open_potential
 from eform.errors import InputError
 
 
@@ -39,14 +39,16 @@ def label(config: DictConfig) -> None:
     other_keys = [str(key) for key in config if key not in frame_keys]
     settings = typed(Settings, OmegaConf.masked_copy(config, other_keys))
     teacher = open_potential(settings.potential, settings.model, note=settings.note)
-    student = {"name": "eform", "calculator": {"_target_": EFORM, "model": settings.student}}
+    student = {"_target_": "eform.Calculator", "model": settings.student}
     excluded = settings.exclude if isinstance(settings.exclude, list) else [settings.exclude]
     shards = run.label(
         open_data(settings.data),
         frames,
         teacher,
         settings.out_dir.expanduser(),
-        student=open_potential(student) if settings.student else None,
+        student=open_potential({"name": "eform", "calculator": student})
+        if settings.student
+        else None,
         excluded=list(_atomic_numbers(excluded)),
         timeout=settings.timeout,
     )

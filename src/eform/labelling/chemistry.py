@@ -1,5 +1,6 @@
 """Which elements may replace which, how much room they need, and which formulas are barred."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from eform.structure.record import MAX_ATOMIC_NUMBER
 ELEMENTS = MAX_ATOMIC_NUMBER + 1
 ANIONS = [1, 7, 8, 9, 16, 17, 34, 35, 53]
 LIKENESS_WIDTH = 3.0  # in places of Pettifor's scale
+EXTRA_LIKENESS = 0.2  # an element that the data set lacks forms few compounds
 
 
 def formula_key(counts: np.ndarray) -> bytes:
@@ -29,14 +31,21 @@ class Chemistry:
     barred: frozenset[bytes]
 
     @classmethod
-    def learn(cls, table: CrystalTable, rows: np.ndarray, barred: frozenset[bytes]) -> "Chemistry":
+    def learn(
+        cls,
+        table: CrystalTable,
+        rows: np.ndarray,
+        barred: frozenset[bytes],
+        extra_elements: Sequence[int] = (),
+    ) -> "Chemistry":
         from pymatgen.core import Element
 
         counts = table.compositions(rows)
-        (elements,) = np.nonzero(counts.any(axis=0))
+        elements = np.union1d(np.flatnonzero(counts.any(axis=0)), extra_elements).astype(int)
         places = np.zeros(ELEMENTS)
         places[elements] = [Element.from_Z(min(int(z), 103)).mendeleev_no for z in elements]
         likeness = np.exp(-np.abs(places[:, None] - places[elements]) / LIKENESS_WIDTH)
+        likeness[:, ~counts[:, elements].any(axis=0)] *= EXTRA_LIKENESS
         likeness[elements, np.arange(len(elements))] = 1e-30
         features = _volume_features(counts)
         volumes = np.log(np.abs(np.linalg.det(table.cells[rows])) / table.sizes[rows])

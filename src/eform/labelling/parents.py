@@ -1,14 +1,18 @@
-"""Which rows are disturbed, and how often."""
+"""Which parents are disturbed, and how often."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
 from eform.errors import require
+from eform.labelling.geometry import find_layers
+from eform.labelling.invented import LATTICES
 
 SINGLE_ELEMENT_BOOST = 14.0
+LEAST_GAP, MOST_GAP = 0.1, 3.0  # Å of empty space between the covalent radii of two layers
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,19 @@ class ParentSettings:
     frames: int
     cheap_atoms: int
     rarity: float
+    source: Literal["data", "elements", "molecules"] = "data"
+    softness: float = 0.0
+    layered: bool = False
+    lattices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require(
             min(self.frames, self.cheap_atoms) > 0 and 0 <= self.rarity <= 1,
             "parents.frames and parents.cheap_atoms must be positive, and parents.rarity 0 to 1",
+        )
+        require(0 <= self.softness <= 3, "parents.softness must be 0 to 3")
+        require(
+            set(self.lattices) <= set(LATTICES), f"parents.lattices are among {', '.join(LATTICES)}"
         )
 
 
@@ -44,12 +56,17 @@ def plan_shards(
     seed: int,
     settings: ParentSettings,
 ) -> list[list[tuple[int, int]]]:
-    """Each shard's (row, number of disturbed frames). A parent belongs to one shard."""
-    random = np.random.default_rng(seed)
-    rows = random.permutation(rows)
-    weights = parent_weights(table, rows, settings)
+    """Each shard's (row, number of disturbed frames). A parent belongs to one shard.
+
+    Invented parents are numbered from 0 instead.
+    """
+    random, visits = np.random.default_rng(seed), -(-frames // settings.frames)
+    if settings.source == "data":
+        rows = random.permutation(rows)
+        weights = parent_weights(table, rows, settings)
+    else:
+        rows, weights = random.permutation(visits), np.ones(visits)
     # Systematic sampling visits as many different parents as the weights allow.
-    visits = -(-frames // settings.frames)
     marks = (np.arange(visits) + random.random()) / visits * weights.sum()
     visited = np.minimum(np.searchsorted(np.cumsum(weights), marks), len(rows) - 1)
     counts = np.bincount(np.repeat(visited, settings.frames)[:frames], minlength=len(rows))
@@ -61,10 +78,16 @@ def plan_shards(
 
 
 def parent_weights(table: CrystalTable, rows: np.ndarray, settings: ParentSettings) -> np.ndarray:
-    """Favour small cells, rare pairs of elements, and the elements themselves."""
+    """Favour small cells, rare pairs of elements, the elements themselves, and roomy crystals."""
     cheapness = np.minimum(settings.cheap_atoms / table.sizes[rows], 1.0) ** 1.3
     present = (table.compositions(rows) > 0).astype(float)
     rarity = (1 + present.T @ (present * cheapness[:, None])) ** -settings.rarity
     kinds = present.sum(axis=1)
     mean_rarity = ((present @ rarity) * present).sum(axis=1) / kinds**2
-    return cheapness * mean_rarity * np.where(kinds == 1, SINGLE_ELEMENT_BOOST, 1.0)
+    # A crystal with much room for each atom is soft, unless the room is in its pores.
+    room = np.minimum(np.abs(np.linalg.det(table.cells[rows])) / table.sizes[rows], 50.0)
+    weights = cheapness * mean_rarity * np.where(kinds == 1, SINGLE_ELEMENT_BOOST, 1.0)
+    if settings.layered:
+        weights *= [LEAST_GAP < find_layers(table.crystal(row)).width < MOST_GAP for row in rows]
+        require(weights.any(), "no training row has layers: leave out parents.layered")
+    return np.asarray(weights * room**settings.softness)

@@ -1,16 +1,16 @@
-"""Disturb a data set's training rows, and write the teacher's labels shard by shard."""
+"""Disturb parents, and write the teacher's labels shard by shard."""
 
 import hashlib
-import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.data import atomic_numbers
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
@@ -18,12 +18,16 @@ from eform.data.folds import FOLDS, split_rows
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
+from eform.jobs.pool import Pool, WorkerDied, WorkerHung
+from eform.jobs.resume import require_same
+from eform.labelling import worker
 from eform.labelling.chemistry import Chemistry, formula_key
 from eform.labelling.disturb import DRAWN_KINDS
-from eform.labelling.family import Labeller
+from eform.labelling.family import STUDENT_KINDS, Family
+from eform.labelling.invented import LATTICES
 from eform.labelling.parents import ParentSettings, eligible_rows, plan_shards
-from eform.labelling.shard_file import PATTERN, Shard, shard_path, write_shard
-from eform.labelling.worker import Worker
+from eform.labelling.shard_file import PATTERN, DamagedShard, Shard, shard_path, write_shard
+from eform.potential.ase_potential import Potential
 
 log = logging.getLogger(__name__)
 MAX_PARENT_ATOMS = 1000
@@ -41,26 +45,28 @@ class LabelSettings:
     seed: int
     mix: dict[str, float]
     parents: ParentSettings
+    settled: float = 0.5
+    student_starts: list[str] = field(default_factory=lambda: ["small"])
+    extra_elements: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require(self.fold in (*range(FOLDS), "all"), f"fold must be 0 to 4 or all, not {self.fold}")
         require(min(self.frames, self.shard_frames) > 0, "frames and shard_frames must be positive")
         require(min(self.seed, self.validation_rows) >= 0, "seed and validation_rows are 0 or more")
         require(self.max_atoms <= MAX_PARENT_ATOMS, f"max_atoms is at most {MAX_PARENT_ATOMS}")
-        kinds, shares = (*DRAWN_KINDS, "student"), self.mix.values()
+        kinds, shares = (*DRAWN_KINDS, *STUDENT_KINDS), self.mix.values()
         require(set(self.mix) <= set(kinds), f"mix has the kinds {', '.join(kinds)}")
         require(
             0 < sum(shares) < np.inf and min(shares) >= 0,
             "mix needs shares of 0 or more, not all 0",
         )
-
-
-@dataclass(frozen=True)
-class Potential:
-    """`make` builds an ASE calculator, and must be picklable. `record` describes it."""
-
-    make: Callable[[], Any]
-    record: Mapping[str, Any]
+        require(0 <= self.settled < 1, "settled must be at least 0, and less than 1")
+        require(
+            bool(self.student_starts) and set(self.student_starts) <= set(DRAWN_KINDS),
+            f"student_starts lists some of {', '.join(DRAWN_KINDS)}",
+        )
+        for symbol in self.extra_elements:
+            require(bool(atomic_numbers.get(symbol)), f"extra_elements: {symbol} is no element")
 
 
 def label(
@@ -78,7 +84,9 @@ def label(
     No new formula is that of a held-out row, or of the atomic numbers in `excluded`.
     Several processes can share a folder: each takes the next shard that is free.
     """
-    require(bool(student) or not settings.mix.get("student"), "mix.student needs student=<model>")
+    mix = {kind: share for kind, share in settings.mix.items() if share}
+    for kind in STUDENT_KINDS:
+        require(bool(student) or kind not in mix, f"mix.{kind} needs student=<model>")
     require(data.target.is_energy, f"a teacher's frames need energies, not {data.target}")
     require(timeout > 0, "timeout must be positive")
     table = data.table
@@ -89,77 +97,104 @@ def label(
     plan = plan_shards(
         table, rows, settings.frames, settings.shard_frames, settings.seed, settings.parents
     )
-    chemistry = Chemistry.learn(table, rows, barred)
+    extra = [atomic_numbers[symbol] for symbol in settings.extra_elements]
+    chemistry = Chemistry.learn(table, rows, barred, extra)
     out_dir.mkdir(parents=True, exist_ok=True)
 
-    worker = Worker(partial(_labeller, teacher, student, chemistry, settings.mix), timeout)
-    try:
+    setup = partial(
+        worker.load, teacher, student, chemistry, mix, settings.settled, settings.student_starts
+    )
+    most_frames = 1 + max(count for parents in plan for _, count in parents)
+    with Pool(1, setup, timeout * most_frames, one_thread=False) as pool:
+        (weights,) = pool.map(worker.weights_hash, [None])
+        if isinstance(weights, WorkerDied):
+            raise weights
         record = {
             "labels": "model-labelled",
-            "teacher": {"weights_sha256": worker.weights_sha256, **teacher.record},
+            "teacher": {"weights_sha256": weights, **teacher.record},
             "student": student and student.record,
             "data": data.provenance,
-            "settings": asdict(settings),
+            "settings": asdict(settings) | {"mix": mix},
             "barred_formulas": {
                 "count": len(barred),
                 "sha256": hashlib.sha256(b"".join(sorted(barred))).hexdigest(),
             },
         }
-        for number, parents in enumerate(plan):
-            path = shard_path(out_dir, number)
-            lock = FileLock(path.with_name(f".{path.stem}.lock"), timeout=0)
-            try:
-                with lock:
-                    _check_same_run(out_dir, record)
-                    if not path.exists():
-                        _label_shard(worker, table, parents, settings.seed, path, record)
-            except Timeout:
-                log.info("Another process is labelling %s", path)
-    finally:
-        worker.stop()
+        job = partial(_job, table, chemistry, settings)
+        left = dict(enumerate(plan))
+        # The second pass waits for other processes, as they may end with a shard unwritten.
+        for patience in (0, -1):
+            for number in list(left):
+                path = shard_path(out_dir, number)
+                try:
+                    with FileLock(path.with_name(f".{path.stem}.lock"), timeout=patience):
+                        _finish_shard(pool, table, left[number], job, path, record)
+                    del left[number]
+                except Timeout:
+                    log.info("Another process is labelling %s", path)
     return sorted(out_dir.glob(PATTERN))
 
 
-def _labeller(
-    teacher: Potential, student: Potential | None, chemistry: Chemistry, mix: dict[str, float]
-) -> Labeller:
-    return Labeller(teacher.make(), student and student.make(), chemistry, mix)
+def _job(
+    table: CrystalTable, chemistry: Chemistry, settings: LabelSettings, row: int, count: int
+) -> tuple[Any, ...]:
+    """The arguments of `Labeller.family`."""
+    parent: Any = None
+    if settings.parents.source == "data":
+        parent = table.crystal(row)
+    elif settings.parents.source == "elements":
+        lattices = settings.parents.lattices or list(LATTICES)
+        turn, element = divmod(row, len(chemistry.elements))
+        parent = int(chemistry.elements[element]), lattices[turn % len(lattices)]
+    return parent, count, (settings.seed, row)
 
 
-def _check_same_run(out_dir: Path, record: Mapping[str, Any]) -> None:
-    if first := min(out_dir.glob(PATTERN), default=None):
-        earlier, wanted = Shard.read(first).record, json.loads(json.dumps(record))
-        for either in (earlier, wanted):
-            del either["data"]["name"]  # the hash tells whether it is the same file
-        if changed := [key for key in wanted if wanted[key] != earlier[key]]:
-            raise InputError(
-                f"{out_dir} holds shards that differ in {' and '.join(changed)}: "
-                "choose another out_dir"
-            )
-
-
-def _label_shard(
-    worker: Worker,
+def _finish_shard(
+    pool: Pool,
     table: CrystalTable,
     parents: Sequence[tuple[int, int]],
-    seed: int,
+    job: Callable[[int, int], tuple[Any, ...]],
     path: Path,
     record: Mapping[str, Any],
 ) -> None:
-    jobs = [(table.crystal(row), count, (seed, row)) for row, count in parents]
+    if path.exists() and _is_whole(path, record):
+        return
+    _check_folder(path.parent, record)
     families, dropped, error = {}, Counter[str](), ""
-    progress = tqdm(worker.families(jobs), path.name, len(jobs), unit="parent", disable=None)
-    for (row, _), family in zip(parents, progress, strict=True):
+    results = pool.map(worker.label_family, (job(*parent) for parent in parents))
+    progress = tqdm(results, path.name, len(parents), unit="parent", disable=None)
+    for (row, count), family in zip(parents, progress, strict=True):
+        if isinstance(family, WorkerDied):
+            reason = "teacher hung" if isinstance(family, WorkerHung) else "teacher died"
+            family = Family(dropped=Counter({reason: 1 + count}), error=str(family))
         dropped += family.dropped
         error = family.error or error
         if family.frames:
-            families[row] = family.frames
+            families[row] = family
     if not families:
         raise InputError(f"the teacher labelled nothing for {path.name}: {error or dict(dropped)}")
-    write_shard(path, {**record, "dropped": dict(dropped)}, table, families)
-    frames = [frame for family in families.values() for frame in family]
+    # Of two different runs that began on an empty folder, the first to write here keeps it.
+    with FileLock(path.with_name(".write.lock")):
+        _check_folder(path.parent, record)
+        write_shard(path, {**record, "dropped": dict(dropped)}, table, families)
+    frames = [frame for family in families.values() for frame in family.frames]
     atoms = sum(len(frame.forces) for frame in frames)
     lost = "".join(f"; dropped {count} ({reason})" for reason, count in dropped.items())
-    log.info("%s: %d frames, %d atoms%s", path, len(frames), atoms, lost)
-    if error:
-        log.warning("The teacher's last error: %s", error)
+    last = f"; the teacher's last error: {error}" if error else ""
+    log.info("%s: %d frames, %d atoms%s%s", path, len(frames), atoms, lost, last)
+
+
+def _check_folder(folder: Path, record: Mapping[str, Any]) -> None:
+    """Compare with the first shard that can be read."""
+    any(_is_whole(path, record) for path in sorted(folder.glob(PATTERN)))
+
+
+def _is_whole(path: Path, record: Mapping[str, Any]) -> bool:
+    """A whole shard of another run is refused."""
+    try:
+        earlier = Shard.read(path).record
+    except DamagedShard:
+        return False
+    earlier["data"]["name"] = record["data"]["name"]  # the hash tells whether it is the same file
+    require_same(path.parent, earlier, record, "choose another out_dir")
+    return True

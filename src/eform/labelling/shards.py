@@ -1,20 +1,44 @@
-"""Shards as training rows, on the scale of their parents' labels."""
+"""Reading shards: frames with the teacher's own energies, or aligned to a data set's labels."""
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eform.data.table import CrystalTable, Row
 from eform.errors import InputError, require
-from eform.labelling.anchors import Anchors
+from eform.labelling.alignment import Alignment
 from eform.labelling.chemistry import ELEMENTS
-from eform.labelling.recipe import KEPT, VOIGT, geometry_hash
+from eform.labelling.recipe import KEPT, VOIGT, Recipe, geometry_hash
 from eform.labelling.shard_file import PATTERN, Shard
+from eform.structure.record import Crystal
 
 log = logging.getLogger(__name__)
+
+
+class Teacher(NamedTuple):
+    """Frames of one teacher share one energy zero."""
+
+    name: str
+    weights_sha256: str | None
+
+    @classmethod
+    def of(cls, shard: Shard) -> "Teacher":
+        return cls(shard.record["teacher"]["name"], shard.record["teacher"]["weights_sha256"])
+
+
+class TeacherFrame(NamedTuple):
+    """`row.label` is the teacher's total energy in eV/atom, and `row.group` names the parent.
+
+    `parent` is the parent's row of the table, or None if it comes from no data set.
+    """
+
+    row: Row
+    teacher: Teacher
+    parent: int | None
+    recipe: Recipe
 
 
 def is_shard_folder(path: Path) -> bool:
@@ -37,43 +61,51 @@ def teachers(folders: Sequence[Path | str]) -> list[dict[str, Any]]:
     return [record for index, record in enumerate(records) if record not in records[:index]]
 
 
+def teacher_frames(
+    folders: Sequence[Path | str],
+    table: CrystalTable,
+    allowed_rows: np.ndarray,
+    kinds: Collection[str] | None = None,
+) -> Iterator[TeacherFrame]:
+    """The frames, of all kinds or some, whose parents are allowed rows or come from no data set.
+
+    A row's id ends in its kind.
+    """
+    shards, parents = _open(folders, table, allowed_rows)
+    for number, (shard, rows) in enumerate(zip(shards, parents, strict=True)):
+        yield from _frames(number, shard, table, rows, kinds)
+
+
 def anchored_rows(
     folders: Sequence[Path | str],
     table: CrystalTable,
     allowed_rows: np.ndarray,
     kinds: Collection[str] | None = None,
+    labels: np.ndarray | None = None,
 ) -> Iterator[Row]:
-    """The frames, of all kinds or some, whose parents are among the table's allowed rows.
+    """Like `teacher_frames`, as rows on the scale of `labels`, by default the table's own.
 
-    A label is in eV/atom, or NaN where it has no trustworthy anchor. The group is the parent's id,
-    and the row's own id ends in its kind.
+    A label is in eV/atom, or NaN where the parents do not tell how to align it.
     """
-    by_teacher: dict[tuple[str, str], list[tuple[int, Shard]]] = {}
-    for number, shard in enumerate(map(Shard.read, shard_paths(folders))):
-        teacher = shard.record["teacher"]
-        key = teacher["name"], teacher["weights_sha256"]
-        by_teacher.setdefault(key, []).append((number, shard))
-    for numbered in by_teacher.values():
-        found = find_parents([shard for _, shard in numbered], table, np.asarray(allowed_rows))
-        rows = np.concatenate(found)
-        energies = np.concatenate([shard.rest_energies for _, shard in numbered])[rows >= 0]
+    shards, parents = _open(folders, table, allowed_rows)
+    labels = table.labels if labels is None else labels
+    for teacher in dict.fromkeys(map(Teacher.of, shards)):
+        numbers = [number for number, shard in enumerate(shards) if Teacher.of(shard) == teacher]
+        rows = np.concatenate([parents[number] for number in numbers])
+        energies = np.concatenate([shards[number].rest_energies for number in numbers])[rows >= 0]
         rows, first = np.unique(rows[rows >= 0], return_index=True)
-        if not len(rows):
-            raise InputError(
-                f"no parent of {numbered[0][1].path.parent} is among these training rows: "
-                f"its frames were made from {numbered[0][1].record['data']['name']}"
-            )
-        anchors = Anchors.fit(table.compositions(rows), table.labels[rows], energies[first])
-        if mismatched := int(np.isnan(anchors.offset).sum()):
+        alignment = Alignment.fit(table.compositions(rows), labels[rows], energies[first])
+        if mismatched := int(np.isnan(alignment.offset).sum()):
             log.info("%d parents' labels disagree with the teacher: only forces count", mismatched)
-        for (number, shard), parents in zip(numbered, found, strict=True):
-            yield from _rows(f"teacher-{number}", shard, table, parents, anchors, rows, kinds)
+        for number in numbers:
+            if frames := list(_frames(number, shards[number], table, parents[number], kinds)):
+                yield from _aligned(frames, alignment, rows)
 
 
 def find_parents(
     shards: Sequence[Shard], table: CrystalTable, allowed_rows: np.ndarray
 ) -> list[np.ndarray]:
-    """For each shard, its parents' rows, with -1 for those that are not allowed.
+    """For each shard, its parents' rows, with -1 for those that are invented or not allowed.
 
     Fingerprints match them, so a row is known under any id.
     """
@@ -93,31 +125,57 @@ def find_parents(
             )
         return -1
 
-    return [np.array([find(shard, *parent) for parent in shard.parents]) for shard in shards]
-
-
-def _rows(
-    prefix: str,
-    shard: Shard,
-    table: CrystalTable,
-    parent_rows: np.ndarray,
-    anchors: Anchors,
-    anchor_rows: np.ndarray,
-    kinds: Collection[str] | None,
-) -> Iterator[Row]:
-    parents = {row: table.crystal(row) for row in parent_rows.tolist() if row >= 0}
-    chosen = [
-        (index, row, frame, frame.recipe.build(parents[row]))
-        for index, (parent, frame) in enumerate(shard.frames())
-        if (row := int(parent_rows[parent])) >= 0 and (kinds is None or frame.recipe.kind in kinds)
+    return [
+        np.full(len(shard.record["parent_ids"]), -1)
+        if shard.is_invented
+        else np.array([find(shard, *parent) for parent in shard.parents])
+        for shard in shards
     ]
-    if not chosen:
-        return
-    _, rows, frames, crystals = zip(*chosen, strict=True)
-    counts = np.array([np.bincount(crystal.numbers, minlength=ELEMENTS) for crystal in crystals])
-    kept = np.array([np.count_nonzero(frame.recipe.elements == KEPT) for frame in frames])
-    places = np.searchsorted(anchor_rows, np.array(rows))
-    offsets = anchors.offsets(places, counts, kept / counts.sum(axis=1))
-    for (index, row, frame, crystal), offset in zip(chosen, offsets.tolist(), strict=True):
-        name, label = f"{prefix}-{index}-{frame.recipe.kind}", frame.energy + offset
-        yield Row(name, crystal, label, -1, frame.forces, frame.stress[VOIGT], str(table.ids[row]))
+
+
+def _open(
+    folders: Sequence[Path | str], table: CrystalTable, allowed_rows: np.ndarray
+) -> tuple[list[Shard], list[np.ndarray]]:
+    shards = [Shard.read(path) for path in shard_paths(folders)]
+    parents = find_parents(shards, table, np.asarray(allowed_rows))
+    used = {Teacher.of(one) for one, rows in zip(shards, parents, strict=True) if rows.max() >= 0}
+    for shard in shards:
+        require(
+            shard.is_invented or Teacher.of(shard) in used,
+            f"no parent of {shard.path.parent} is among these training rows: "
+            f"its frames were made from {shard.record['data']['name']}",
+        )
+    return shards, parents
+
+
+def _frames(
+    number: int, shard: Shard, table: CrystalTable, rows: np.ndarray, kinds: Collection[str] | None
+) -> Iterator[TeacherFrame]:
+    parents: dict[int, tuple[int | None, str, Crystal]] = {
+        index: (row, str(table.ids[row]), table.crystal(row))
+        for index, row in enumerate(rows.tolist())
+        if row >= 0
+    }
+    if shard.is_invented:
+        named = zip(shard.record["parent_ids"], shard.invented_parents, strict=True)
+        parents = {index: (None, *parent) for index, parent in enumerate(named)}
+    teacher = Teacher.of(shard)
+    for index, (parent, (recipe, energy, forces, stress)) in enumerate(shard.frames()):
+        if parent in parents and (kinds is None or recipe.kind in kinds):
+            row, group, crystal = parents[parent]
+            name = f"teacher-{number}-{index}-{recipe.kind}"
+            built = Row(name, recipe.build(crystal), energy, -1, forces, stress[VOIGT], group)
+            yield TeacherFrame(built, teacher, row, recipe)
+
+
+def _aligned(frames: list[TeacherFrame], alignment: Alignment, rows: np.ndarray) -> Iterator[Row]:
+    """`frames` are of one shard, and `alignment` was fitted on `rows`."""
+    counts = np.array([np.bincount(one.row.crystal.numbers, minlength=ELEMENTS) for one in frames])
+    if frames[0].parent is None:
+        offsets = alignment.fitted(counts)
+    else:
+        kept = np.array([np.count_nonzero(one.recipe.elements == KEPT) for one in frames])
+        places = np.searchsorted(rows, np.array([one.parent for one in frames]))
+        offsets = alignment.offsets(places, counts, kept / counts.sum(axis=1))
+    for frame, offset in zip(frames, offsets.tolist(), strict=True):
+        yield frame.row._replace(label=frame.row.label + offset)

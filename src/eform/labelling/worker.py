@@ -1,69 +1,50 @@
-"""The teacher's own process, which may die or hang without ending the run."""
+"""What runs in the teacher's own process. It imports little, so that it starts quickly."""
 
 import hashlib
-import multiprocessing
-import os
-import signal
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from pathlib import Path
+import warnings
+from contextlib import suppress
 from typing import Any
 
-import pooch
+from ase.build import bulk
+from ase.data import chemical_symbols
 
-from eform.errors import InputError, one_line
+from eform.errors import InputError, UnsupportedElementError, one_line
+from eform.labelling.chemistry import Chemistry
 from eform.labelling.family import Family, Labeller
-from eform.structure.record import Crystal
+from eform.potential.ase_potential import Potential
 
-Job = tuple[Crystal, int, tuple[int, int]]
-_labeller: Labeller  # in the worker
-
-
-class Worker:
-    """`make_labeller` must be picklable. `timeout` is in seconds for one frame."""
-
-    def __init__(self, make_labeller: Callable[[], Labeller], timeout: float) -> None:
-        self.make_labeller, self.timeout = make_labeller, timeout
-        self._start()
-
-    def families(self, jobs: Sequence[Job]) -> Iterator[Family]:
-        """Each job's family, in order. One that kills or stalls the teacher is empty."""
-        done = 0
-        while done < len(jobs):
-            try:
-                for future in [self.pool.submit(_family, job) for job in jobs[done:]]:
-                    yield future.result(self.timeout * (1 + jobs[done][1]))
-                    done += 1
-            except (BrokenExecutor, TimeoutError) as error:
-                reason = "teacher hung" if isinstance(error, TimeoutError) else "teacher died"
-                yield Family(dropped=Counter({reason: 1 + jobs[done][1]}), error=reason)
-                done += 1
-                self.stop()
-                self._start()
-
-    def stop(self) -> None:
-        for process in multiprocessing.active_children():
-            if process.pid == self.pid:
-                process.kill()
-        self.pool.shutdown()
-
-    def _start(self) -> None:
-        # A forked process can use neither CUDA nor JAX.
-        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        try:
-            self.pid, self.weights_sha256 = self.pool.submit(_load, self.make_labeller).result()
-        except Exception as error:
-            self.pool.shutdown()
-            raise InputError(f"the potential could not be loaded: {one_line(error)}") from error
+_labeller: Labeller
 
 
-def weights_hash(calculator: Any) -> str | None:
-    """The sha256 of a calculator's `weights_path`, or else of its PyTorch weights."""
-    if path := getattr(calculator, "weights_path", None):
-        return str(pooch.file_hash(str(Path(path))))
-    models = getattr(calculator, "models", None) or [getattr(calculator, "model", None)]
+def load(
+    teacher: Potential,
+    student: Potential | None,
+    chemistry: Chemistry,
+    *settings: Any,
+) -> None:
+    """`settings` are the last arguments of `Labeller`."""
+    global _labeller
+    try:
+        calculators = teacher.make(), student and student.make()
+        if student:  # one that gives no forces would fail at every frame, unseen
+            with suppress(UnsupportedElementError), warnings.catch_warnings(action="ignore"):
+                calculators[1].get_forces(bulk(chemical_symbols[chemistry.elements[0]], "fcc", 4))
+    except Exception as error:  # which may not pickle
+        raise InputError(f"the potential could not be loaded: {one_line(error)}") from None
+    _labeller = Labeller(*calculators, chemistry, *settings)
+
+
+def label_family(job: tuple[Any, ...]) -> Family:
+    return _labeller.family(*job)
+
+
+def weights_hash(_: None) -> str | None:
+    """The sha256 of the teacher's `weights_path`, or else of its PyTorch weights."""
+    teacher = _labeller.teacher
+    if path := getattr(teacher, "weights_path", None):
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    models = getattr(teacher, "models", None) or [getattr(teacher, "model", None)]
     if not all(hasattr(model, "state_dict") for model in models):
         return None
     digest = hashlib.sha256()
@@ -71,24 +52,3 @@ def weights_hash(calculator: Any) -> str | None:
         for tensor in model.state_dict().values():
             digest.update(tensor.detach().cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def _load(make_labeller: Callable[[], Labeller]) -> tuple[int, str | None]:
-    global _labeller
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
-    try:
-        _labeller = make_labeller()
-    except Exception as error:
-        raise InputError(one_line(error)) from None  # any other kind may not pickle
-    return os.getpid(), weights_hash(_labeller.teacher)
-
-
-def _leave_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _family(job: Job) -> Family:
-    return _labeller.family(*job)

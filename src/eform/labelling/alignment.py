@@ -1,4 +1,4 @@
-"""From a teacher's total energies to the scale of a data set's labels.
+"""Energy alignment: from a teacher's total energies to the scale of a data set's labels.
 
 A frame's label is its parent's, plus the teacher's difference between the two. Where the
 composition changes, so does the offset between label and total energy. That offset is fitted on the
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MISMATCH = 0.15  # eV/atom between a parent's label and the teacher's
+SAME_ZERO = 0.05  # eV/atom; under this median offset, the labels are on the teacher's scale
 OXYGEN, FLUORINE, SULFUR = 8, 9, 16
 ABOVE_SULFUR = [7, 8, 9, 17, 35, 36, 53, 54]  # in electronegativity
 HUBBARD_METALS = [23, 24, 25, 26, 27, 28, 29, 42, 74]
@@ -18,7 +19,7 @@ ROBUST_STEPS, ROBUST_WIDTH = 12, 0.01  # eV/atom
 
 
 @dataclass(frozen=True)
-class Anchors:
+class Alignment:
     """Arrays over the parents, in eV/atom.
 
     A label is the teacher's energy plus the parent's `offset`, which is NaN for a mismatched
@@ -32,8 +33,11 @@ class Anchors:
     covariance: np.ndarray
 
     @classmethod
-    def fit(cls, counts: np.ndarray, labels: np.ndarray, energies: np.ndarray) -> "Anchors":
-        """`counts` [parents, 119] are atoms by atomic number; `energies` are the teacher's."""
+    def fit(cls, counts: np.ndarray, labels: np.ndarray, energies: np.ndarray) -> "Alignment":
+        """`counts` [parents, 119] are atoms by atomic number; `energies` are the teacher's.
+
+        A parent whose label is NaN stays out of the fit, and takes the fitted offset.
+        """
         shares = counts / counts.sum(axis=1, keepdims=True)
         features, offset = _features(shares), labels - energies
         # In 2019 every phase of H, N, F and Cl was labelled 0: that is true of the lowest alone.
@@ -41,15 +45,21 @@ class Anchors:
         for element in np.unique(shares[zeroed].argmax(axis=1)):
             phases = zeroed & (shares[:, element] == 1)
             offset[phases] = -energies[phases].min()
-        ridge, trust = RIDGE * np.eye(features.shape[1]), np.ones(len(labels))
+        known = np.isfinite(offset)
+        ridge, trust = RIDGE * np.eye(features.shape[1]), known.astype(float)
         for _ in range(ROBUST_STEPS):
             weighted = features.T * trust
-            terms = np.linalg.solve(weighted @ features + ridge, weighted @ offset)
-            residual = offset - features @ terms
-            trust = ROBUST_WIDTH / np.maximum(np.abs(residual), ROBUST_WIDTH)
+            terms = np.linalg.solve(weighted @ features + ridge, weighted @ np.nan_to_num(offset))
+            residual = np.nan_to_num(offset - features @ terms)
+            trust = known * ROBUST_WIDTH / np.maximum(np.abs(residual), ROBUST_WIDTH)
         mismatched = (np.abs(residual) > MISMATCH) & ~zeroed
         offset[mismatched], residual[mismatched | zeroed] = np.nan, 0.0
-        return cls(shares, offset, residual, terms, np.linalg.inv(features.T @ features + ridge))
+        covariance = np.linalg.inv(features[known].T @ features[known] + ridge)
+        if known.any() and np.median(np.abs(labels - energies)[known]) < SAME_ZERO:
+            covariance[~features[known].any(axis=0)] = 0  # what no parent has needs no offset
+        alignment = cls(shares, offset, residual, terms, covariance)
+        offset[~known] = alignment.fitted(counts[~known])
+        return alignment
 
     def offsets(self, parents: np.ndarray, counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """What to add to the teacher's energy of each frame; NaN where that is not known.
@@ -58,12 +68,15 @@ class Anchors:
         residual carries over, and a vacancy or a dopant costs what the teacher says.
         """
         shares = counts / counts.sum(axis=1, keepdims=True)
-        features = _features(shares)
-        fitted = features @ self.terms + kept * self.residual[parents]
-        # Few parents leave some terms undetermined.
-        fitted[((features @ self.covariance) * features).sum(axis=1) > 2] = np.nan
         same = np.abs(shares - self.shares[parents]).max(axis=1) < 1e-9
-        return np.where(same, self.offset[parents], fitted)
+        moved = self.fitted(counts) + kept * self.residual[parents]
+        return np.where(same, self.offset[parents], moved)
+
+    def fitted(self, counts: np.ndarray) -> np.ndarray:
+        """The offsets of compositions alone; NaN where too few parents determine them."""
+        features = _features(counts / counts.sum(axis=1, keepdims=True))
+        undetermined = ((features @ self.covariance) * features).sum(axis=1) > 2
+        return np.where(undetermined, np.nan, features @ self.terms)
 
 
 def _features(shares: np.ndarray) -> np.ndarray:
