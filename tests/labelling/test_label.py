@@ -4,7 +4,8 @@ import os
 import shutil
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import ase.io
@@ -57,6 +58,18 @@ def folder(tmp_path_factory):
     ase.io.write(folder / "new.xyz", [bulk(f"Cu{m}", "rocksalt", 5) for m in ("Au", "Ni", "Pd")])
     assert label(folder) == 0
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_worker(folder, request, monkeypatch):
+    """A worker takes seconds to start: only `folder` and the test of crashes have one."""
+
+    def in_this_process(workers, setup, *_, **__):
+        setup()
+        return nullcontext(SimpleNamespace(map=map))
+
+    if request.function is not test_the_run_survives_its_teacher:
+        monkeypatch.setattr(labelling, "Pool", in_this_process)
 
 
 def all_rows(read, folder, data, **keywords):

@@ -1,8 +1,9 @@
-"""What runs in the teacher's own process. It imports little, so that it starts quickly."""
+"""What runs in the teacher's own process."""
 
 import hashlib
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ase.build import bulk
@@ -42,7 +43,7 @@ def weights_hash(_: None) -> str | None:
     """The sha256 of the teacher's `weights_path`, or else of its PyTorch weights."""
     teacher = _labeller.teacher
     if path := getattr(teacher, "weights_path", None):
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     models = getattr(teacher, "models", None) or [getattr(teacher, "model", None)]
     if not all(hasattr(model, "state_dict") for model in models):
