@@ -19,4 +19,4 @@ forces_sign: 1     # -1 if the files hold gradients
 stress_sign: 1     # -1 if compression is positive, as in VASP and LAMMPS
 stress_order: ase  # of the last three of six numbers: ase (yz xz xy), vasp (xy yz zx) or lammps (xy xz yz)
 check_labels: true # stop where the labels' unit, sign or zero contradicts the starting model
-rules: 2           # how files become rows and groups; a stored run keeps the number that it began with
+rules: 2           # how files become rows, groups and splits; a stored run keeps the number that it began with

@@ -102,7 +102,7 @@ FIXED.set_constraint(FixAtoms([0]))
 def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
     data = frames_of(tmp_path / name, [atoms], **keys)
     row = data.table.row(0)
-    assert (row.label, data.target.scale, data.learns_slopes) == (-5.0, "total", True)
+    assert (row.label, data.target.scale, data.learns_forces) == (-5.0, "total", True)
     np.testing.assert_allclose(row.forces, FORCES, atol=1e-7)
     np.testing.assert_allclose(row.stress, STRESS, atol=1e-9)
 

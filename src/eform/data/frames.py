@@ -10,7 +10,6 @@ import numpy as np
 from ase import Atoms
 
 from eform.data.frame_labels import FrameLabels
-from eform.data.frame_labels import frame_values as frame_values  # bridge
 from eform.data.reading import SHOWN, Reading
 from eform.data.settings import NO_KEY, DataSettings
 from eform.data.table import Row, as_label

@@ -33,7 +33,7 @@ Read = Callable[[Reading], Iterable[Row]]
 class DataSet:
     """A table in the cache. `digest` identifies the content that it was read from.
 
-    `task` is the Matbench task whose ids it has, if any. `learns_slopes` says that its forces and
+    `task` is the Matbench task whose ids it has, if any. `learns_forces` says that its forces and
     stress are labels; otherwise they only show which rows are not at rest.
     """
 
@@ -43,8 +43,12 @@ class DataSet:
     table: CrystalTable
     target: Target = FORMATION_ENERGY
     task: str | None = None
-    learns_slopes: bool = False
+    learns_forces: bool = False
     reading: Reading = field(default_factory=Reading)
+
+    @property
+    def learns_slopes(self) -> bool:  # bridge
+        return self.learns_forces
 
     @property
     def is_class(self) -> bool:
@@ -191,8 +195,8 @@ def _cached(
     target = settings.target(per_cell, is_mp2019, reading.is_class)
     if settings.frames:
         target.require_energy("data.frames=true")
-    learns_slopes = settings.frames and table.has_slopes
-    return DataSet(name, digest, folder, table, target, None, learns_slopes, reading)
+    learns_forces = settings.frames and table.has_forces_or_stress
+    return DataSet(name, digest, folder, table, target, None, learns_forces, reading)
 
 
 def _demo(_: Reading) -> Iterator[Row]:

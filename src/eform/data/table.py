@@ -61,7 +61,11 @@ class CrystalTable:
         return np.diff(self.starts)
 
     @property
-    def has_slopes(self) -> bool:
+    def has_slopes(self) -> bool:  # bridge
+        return self.has_forces_or_stress
+
+    @property
+    def has_forces_or_stress(self) -> bool:
         return self.forces is not None or self.stress is not None
 
     def crystal(self, row: int) -> Crystal:
@@ -221,10 +225,10 @@ def _test_folds(folds: list[int | None], groups: np.ndarray | None) -> np.ndarra
 
 def _check(row: Row) -> None:
     check_periodic(row.crystal)
-    slopes = [values for values in (row.forces, row.stress) if values is not None]
-    if any(np.isinf(values).any() for values in slopes):
+    others = [values for values in (row.forces, row.stress) if values is not None]
+    if any(np.isinf(values).any() for values in others):
         raise InputError("a force or stress is infinite")
-    if np.isinf(row.label) or (np.isnan(row.label) and not slopes):
+    if np.isinf(row.label) or (np.isnan(row.label) and not others):
         raise InputError(f"the label is {row.label}, not a finite number")
     if row.test_fold is not None and row.test_fold not in range(-1, FOLDS):
         raise InputError(f"test_fold is {row.test_fold}, not 0 to 4 (or -1 for never tested)")

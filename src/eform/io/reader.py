@@ -14,7 +14,6 @@ from eform.errors import InputError, one_line, printable
 from eform.io import formats
 from eform.io.content import as_text
 from eform.io.folders import File, open_file, walk, with_members
-from eform.io.formats import format_of as format_of
 from eform.io.pymatgen_json import atoms_from_dict, structure_dicts
 from eform.structure.checks import check_geometry, check_periodic
 from eform.structure.record import as_crystal
