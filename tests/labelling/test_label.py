@@ -200,6 +200,17 @@ def test_a_students_relaxations_are_labelled_by_the_teacher(folder, tmp_path):
     assert record["student"]["weights_sha256"] == file_hash(find_named("matbench"))
 
 
+def test_a_student_without_forces_is_refused(folder, tmp_path):
+    class EnergyAlone(Soft):
+        implemented_properties = ("energy",)
+
+    settings = labelling.LabelSettings(0, 0, 2, 2, 32, 0, {"liquid": 1}, ParentSettings(2, 5, 0))
+    data = open_data(DataSettings("file", str(folder / "alloys.parquet")))
+    student = Potential(EnergyAlone, {})
+    with pytest.raises(InputError, match="could not be loaded: forces"):
+        labelling.label(data, settings, Potential(Soft, {}), tmp_path, student=student)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
