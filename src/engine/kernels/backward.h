@@ -86,27 +86,37 @@ class Backward {
                 if (edges_are_read) x += by_own.get(row, n) * 0.5f;
                 by_message.set(row, n, x);
                 by_fade += by_total.get(node, n) * activation.value;
-                layers.hidden.prefetch(row, n);
             }
             if constexpr (FORCES) *derivatives.by_fade[tile.first + row] += sum_lanes(by_fade);
         }
-        block.edge_out.backward.apply(by_message, rows, by_inner);
+        Lookahead ahead;
+        for (const Rows array : {own.hidden_slopes.rows, derivatives.harmonics})
+            ahead.add(array, tile.first, rows);
+        for (const Array array :
+             {own.layers.hidden, tape.harmonics, own.layers.channels, own.layers.first})
+            ahead.add(array, tile.first, rows);
+        ahead.add(own.first_slopes.rows, tile.first, rows);
+        for (const Array array : {own.layers.message, by_edges})
+            ahead.add(array, tile.first + rows, rows);
+        block.edge_out.backward.apply(by_message, rows, by_inner, {}, &ahead);
         deactivate(layers.hidden, own.hidden_slopes.from(tile.first), by_inner, rows, width,
                    by_inner, values);
         add_gradient(block.edge_out, by_message, values, rows);
         add_gradient(block.angle_out, by_inner, layers.invariants, rows);
 
-        block.angle_out.backward.apply(by_inner, rows, scratch.by_invariants);
+        block.angle_out.backward.apply(by_inner, rows, scratch.by_invariants, {}, &ahead);
         sum_angles_back<FORCES>(shape, tile, tape, layers.channels, scratch, derivatives);
         const Array by_activated = by_message;
-        block.edge_hidden.backward.apply(by_inner, rows, by_activated);
-        block.angle_in.backward.apply(scratch.by_channels, rows, by_activated, by_activated);
+        block.edge_hidden.backward.apply(by_inner, rows, by_activated, {}, &ahead);
+        block.angle_in.backward.apply(scratch.by_channels, rows, by_activated, by_activated,
+                                      &ahead);
         deactivate(layers.first, own.first_slopes.from(tile.first), by_activated, rows, width,
                    by_first, values);
         add_gradient(block.edge_hidden, by_inner, values, rows);
         add_gradient(block.angle_in, scratch.by_channels, values, rows);
         add_gradient(block.edge_in, by_first, own.edges.from(tile.first), rows);
-        block.edge_in.backward.apply(by_first, rows, by_own, edges_are_read ? by_own : Array{});
+        block.edge_in.backward.apply(by_first, rows, by_own, edges_are_read ? by_own : Array{},
+                                     &ahead);
 
         for (int node = 0; node < tile.nodes; node++)
             for (int n = 0; n < width; n += LANES) {
@@ -168,8 +178,10 @@ class Backward {
         const Array by_first = by_first_of(index);
         each_vector(senders, shape.edge_width, [&](int i, int n) {
             Number sum{};
-            for (int k = graph.sent_start[first + i]; k < graph.sent_start[first + i + 1]; k++)
+            for (int k = graph.sent_start[first + i]; k < graph.sent_start[first + i + 1]; k++) {
                 sum += by_first.get(graph.sent_edges[k], n);
+                by_first.prefetch(graph.sent_edges[std::min(k + 32, graph.edges() - 1)], n);
+            }
             by_sent.set(i, n, sum);
         });
     }

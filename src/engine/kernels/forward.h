@@ -66,14 +66,19 @@ void make_messages(const Weights& weights, int index, const Tile& tile, const Ta
         for (int n = 0; n < width; n += LANES)
             values.set(row, n, received.get(receiver, n) + sent.get(sender, n));
     }
-    block.edge_in.forward.apply(edges, rows, layers.first, values);
+    Lookahead ahead;
+    ahead.add(own.first_slopes.rows, tile.first, rows), ahead.add(tape.harmonics, tile.first, rows);
+    ahead.add(own.hidden_slopes.rows, tile.first, rows),
+        ahead.add(own.layers.message, tile.first, rows);
+    ahead.add(own.edges, tile.first + rows, rows);
+    block.edge_in.forward.apply(edges, rows, layers.first, values, &ahead);
     activate(layers.first, rows, width, values, own.first_slopes.from(tile.first));
     block.angle_in.forward.apply(values, rows, layers.channels);
-    block.edge_hidden.forward.apply(values, rows, layers.hidden);
+    block.edge_hidden.forward.apply(values, rows, layers.hidden, {}, &ahead);
     sum_angles(weights.shape, tile, tape, layers.channels, layers.invariants);
-    block.angle_out.forward.apply(layers.invariants, rows, layers.hidden, layers.hidden);
+    block.angle_out.forward.apply(layers.invariants, rows, layers.hidden, layers.hidden, &ahead);
     activate(layers.hidden, rows, width, values, own.hidden_slopes.from(tile.first));
-    block.edge_out.forward.apply(values, rows, layers.message);
+    block.edge_out.forward.apply(values, rows, layers.message, {}, &ahead);
 }
 
 // The tape's geometry must be filled. The pass ends at the input of the read-out's SiLU.

@@ -2,6 +2,7 @@
 #pragma once
 #include <algorithm>
 
+#include "lookahead.h"
 #include "pairs.h"
 
 namespace eform::TARGET {
@@ -18,6 +19,7 @@ constexpr int TILE_VECTORS = 2;
 struct Product {
     Rows left, right, start, out;
     int depth;
+    Lookahead* ahead = nullptr;
 };
 
 template <bool LEFT_TRANSPOSED, bool PAIRS, class Vector, int VECTORS, int HEIGHT>
@@ -26,6 +28,7 @@ INLINE void multiply_tile(const Product& product, int row) {
     const Rows out = product.out.from(row), start = product.start.from(row);
     UNROLLED_FOR (int i = 0; i < HEIGHT; i++)
         UNROLLED_FOR (int n = 0; n < VECTORS * STEP; n += 16) __builtin_prefetch(out[i] + n, 1);
+    if (product.ahead) product.ahead->step();
 
     const int64_t stride = product.left.stride, right_stride = product.right.stride;
     const float* left = LEFT_TRANSPOSED ? product.left.data + row : product.left[row];
@@ -135,19 +138,20 @@ struct Factor {
         }
     }
 
-    void apply(Rows in, int rows, Rows out, Rows start = {}) const {
-        if (!bf16) return multiply<false>({in, panels, start, out, depth}, rows, columns);
+    void apply(Rows in, int rows, Rows out, Rows start = {}, Lookahead* ahead = nullptr) const {
+        if (!bf16) return multiply<false>({in, panels, start, out, depth, ahead}, rows, columns);
         PairRoom room;
         for (int first = 0, most = room.rows_at_once(depth); first < rows; first += most) {
             const int run = std::min(most, rows - first);
             const Rows pairs = pair_columns(room.pairs, in.from(first), run, depth);
-            multiply<false, true>({pairs, panels, start.from(first), out.from(first), depth / 2},
-                                  run, columns);
+            multiply<false, true>(
+                {pairs, panels, start.from(first), out.from(first), depth / 2, ahead}, run,
+                columns);
         }
     }
     template <bool VALUES_KNOWN>
     void apply(TwoPlanes<VALUES_KNOWN> in, int rows, TwoPlanes<VALUES_KNOWN> out,
-               TwoPlanes<VALUES_KNOWN> start = {}) const {
+               TwoPlanes<VALUES_KNOWN> start = {}, Lookahead* = nullptr) const {
         if (!VALUES_KNOWN) apply(in.value, rows, out.value, start.value);
         apply(in.tangent, rows, out.tangent, start.tangent);
     }
