@@ -1,4 +1,5 @@
 PYTHON ?= python3
+MAKEFLAGS += --no-print-directory
 BIN := .venv/bin
 INSTALLED := .venv/installed
 ENGINE := build/engine/installed
@@ -12,6 +13,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]" \
 		--config-settings=wheel.cmake=false
+	@# The editable install's import hook would outrank PYTHONPATH, which benchmarks use to time
+	@# another checkout. A plain path does not.
+	echo "$(CURDIR)/src" | tee .venv/lib/python*/site-packages/_editable_skbc_eform.pth >/dev/null
 	@# matbench's own pins have no build for this Python.
 	$(BIN)/pip install --quiet --no-deps matbench==0.6
 	touch $@

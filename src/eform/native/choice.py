@@ -3,11 +3,8 @@
 import logging
 import os
 from functools import cache
-from importlib import import_module
-from typing import Any
 
 from eform.errors import InputError
-from eform.native.inference import NativeEngine
 from eform.native.library import NoEngineError, open_library
 
 log = logging.getLogger(__name__)
@@ -42,18 +39,3 @@ def is_native(engine: str, degree: int = 1, device: str = "cpu", dtype: str = "f
 @cache
 def _warn_once(message: str) -> None:
     log.warning(message)
-
-
-def choose_engine(network: Any, graph: Any, engine: str = "auto") -> Any:
-    """Until its callers have moved."""
-    like = network.offsets
-    dtype = str(like.dtype).removeprefix("torch.")
-    if is_native(engine, network.settings.degree, like.device.type, dtype):
-        weights = {name: one.numpy() for name, one in network.state_dict().items()}
-        return NativeEngine(weights, vars(network.settings), graph)
-    return import_module("eform.network.torch_engine").TorchEngine(network, graph)
-
-
-def atom_graph_arrays(*arguments: Any) -> Any:
-    """Until its callers have moved."""
-    return import_module("eform.network.native_graph").atom_graph_arrays(*arguments)
