@@ -7,6 +7,7 @@ in an MAE, and as infinitely wrong in a median.
 
 import argparse
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from eform.relax.batches import relax_all
 from eform.relax.options import OPTIMIZER_NAMES, PRECONDITIONED, RelaxOptions
 
 STEPS, LOST = 60, 0.25
+SCALE = "mp2019"  # of the labels
 
 
 class Case(NamedTuple):
@@ -64,10 +66,12 @@ def recover(
     exact, starts, labels = zip(*cases, strict=True)
     falls = [reference_fall(case.exact, case.start) for case in cases]
     minimum = np.array([is_minimum(fall) for fall in falls])
-    before, after = predictor.predict(exact), predictor.predict(starts)
+    before, after = (predictor.predict(one, SCALE) for one in (exact, starts))
     volume, converged = np.full(len(cases), np.inf), np.zeros(len(cases), dtype=bool)
     ends = list(starts)
-    for index, end in relax_all(predictor, starts, RelaxOptions(steps=STEPS, optimizer=optimizer)):
+    for index, end in relax_all(
+        predictor, starts, RelaxOptions(steps=STEPS, optimizer=optimizer), SCALE
+    ):
         if not isinstance(end, eform.InputError):
             after[index], converged[index] = end.value, end.converged
             ends[index] = end.atoms
@@ -117,7 +121,10 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--check-falls", action="store_true", help="asks SevenNet-0 whether minima's falls are real"
     )
-    return parser.parse_args()
+    options = parser.parse_args()
+    if (options.check_falls or options.reference_only) and not find_spec("sevenn"):
+        parser.error("--check-falls and --reference-only need the sevennet extra")
+    return options
 
 
 def main() -> None:
@@ -128,6 +135,9 @@ def main() -> None:
         cases = [case for case in drawn if len(case.exact) <= (options.max_atoms or np.inf)]
         cases.sort(key=lambda case: len(case.exact))
         missing = [case for case in cases if not is_kept(case.exact, case.start)]
+        if missing and not find_spec("sevenn"):
+            print(f"{name}: {len(missing)} starts are left out, as they need the sevennet extra")
+            cases, missing = [case for case in cases if is_kept(case.exact, case.start)], []
         print(
             f"{name}: {len(cases)} of {len(drawn)} starts, optimiser {options.optimizer}; "
             f"SevenNet-0 has {len(missing)} left to relax",

@@ -6,6 +6,7 @@ Some DFT structures are saddles, from which a right relaxation falls. So the row
 
 import argparse
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
 
 import numpy as np
 import relaxation_recovery
@@ -111,7 +112,7 @@ def main() -> None:
         order = np.random.default_rng(0).permutation(split.test)
         every = list(draw(table, order[: options.rows]))
         small = draw(table, order[table.sizes[order] <= largest])
-    minima = find_minima(small, options.minima, options.kept_only)
+    minima = find_minima(small, options.minima, options.kept_only or not find_spec("sevenn"))
     if options.reference_only:
         return
     hull, source = (

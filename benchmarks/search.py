@@ -29,7 +29,6 @@ from kept import RESULTS, Kept
 from pymatgen.analysis.structure_matcher import StructureMatcher
 
 import eform
-import eform.api
 from eform.potential.model_source import ModelSource
 from eform.relax.ase_optimizers import relax
 from eform.screening.matching import as_structure
@@ -68,7 +67,7 @@ class Bench:
     def search(self, target: str, hidden: np.ndarray) -> tuple[pd.DataFrame, float]:
         """With its CPU seconds, which are all of it if there is one worker."""
         reference, started = self.reference.without(hidden), time.process_time()
-        table = eform.api.search(target, reference, effort=self.options.effort, **self.keywords)
+        table = eform.search(target, reference, effort=self.options.effort, **self.keywords)
         return table.dropna(subset="e_form"), time.process_time() - started
 
     def kept(self, cases: dict[str, Any], run: Callable[[Any], Any]) -> pd.DataFrame:
@@ -161,7 +160,11 @@ def systems(bench: Bench) -> None:
         stable = {}
         for known in map(reference.crystal, filter(is_stable, np.flatnonzero(hidden))):
             own = table[table.formula == known.formula]
-            above = round(own.e_form.min() - bench.relaxed(known).e_form, 4) if len(own) else None
+            above = (
+                round(float(own.e_form.min() - bench.relaxed(known).e_form), 4)
+                if len(own)
+                else None
+            )
             listed = bool(own.short_list.notna().any())
             stable[known.formula] = [above, place_among([known], own), listed]
         return {"stable": stable, "cpu_seconds": round(seconds)}

@@ -296,14 +296,16 @@ def test_a_screen_goes_on_with_its_own_copy_of_the_model(command, monkeypatch):
     assert read_csv("out/screen.csv") != read_csv("whole/screen.csv")
 
 
-@pytest.mark.parametrize("number", [1])
-def test_a_stopped_screen_of_each_format_goes_on_to_its_table(command, assessed, number):
+@pytest.mark.parametrize(
+    ("number", "options"), [(1, []), (2, ["--steps=5", "--reference-scale=own"])]
+)
+def test_a_stopped_screen_of_each_format_goes_on(command, assessed, number, options):
     """Format 1 is from the first release. `screen.csv` is what its writer gave on going on."""
     stored = FIXTURES / f"format_{number}/stopped_screen"
     shutil.copytree(stored / "progress", "out/.progress")
     shutil.copy(stored / "candidates.extxyz", ".")
     arguments = ["candidates.extxyz", "--relax", "--reference", stored / "reference.extxyz"]
-    status, _, err = command("screen", *arguments, "--reference-scale=mp2019", "--output=out")
+    status, _, err = command("screen", *arguments, *options, "--output=out")
     assert (status, "2 of 5 structures" in err, "never saw Ar" in err) == (1, True, True)
     assert len(assessed) == 3
     then, now = (pd.read_csv(folder / "screen.csv") for folder in (stored, Path("out")))

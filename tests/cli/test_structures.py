@@ -23,7 +23,6 @@ from support import (
 )
 
 import eform
-from eform.cli import predict
 from eform.io.reader import read_one
 from eform.io.writer import write_structures
 from eform.potential import domain
@@ -31,6 +30,8 @@ from eform.potential.file import save_model
 from eform.potential.scales import convert
 from eform.potential.target import Target
 from eform.structure.record import as_crystal
+
+EXAMPLES = ROOT / "examples"
 
 
 def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_path):
@@ -47,7 +48,7 @@ def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_pat
         "empty.cif: the file is",
         "twice.extxyz: atoms 1",
     ]
-    for cause, refusal in zip(causes, err.splitlines(), strict=True):
+    for cause, refusal in zip(causes, err.splitlines()[1:], strict=True):
         assert refusal.startswith(f"error: {cause}")
 
 
@@ -57,7 +58,7 @@ def test_absurd_cells_cost_only_their_own_rows(command):
     status, out, err = command("predict", "all.extxyz")
     sources = [row["source"] for row in csv.DictReader(out.splitlines())]
     assert (status, sources) == (1, ["all.extxyz#1", "all.extxyz#3"])
-    assert err.startswith("error: all.extxyz#2: ")
+    assert err.splitlines()[-1].startswith("error: all.extxyz#2: ")
 
 
 def test_a_carriage_return_in_a_name_starts_no_row(command):
@@ -69,9 +70,9 @@ def test_a_carriage_return_in_a_name_starts_no_row(command):
 
 def test_predict_adds_columns_and_changes_the_scale_only_when_asked(command):
     ase.io.write("oxide.cif", oxide := bulk("MgO", "rocksalt", 4.25))
-    _, out, err = command("predict", "oxide.cif")
+    _, out, err = command("predict", "oxide.cif", "--model=matbench")
     assert (out.splitlines()[0], err) == ("source,formula,e_form", "")
-    _, more, err = command("predict", "oxide.cif", "--std", "--scale", "mp2020")
+    _, more, err = command("predict", "oxide.cif", "--model=matbench", "--std", "--scale=mp2020")
     (plain,), (row,) = (csv.DictReader(text.splitlines()) for text in (out, more))
     assert list(row) == [*plain, "std", "low", "high", "seen"]
     assert err == "e_form is in eV/atom, on the mp2020 scale\n"
@@ -101,22 +102,26 @@ def test_doubts_go_to_stderr_with_their_files(command):
     assert "warning: open.vasp: it relaxed to another structure" in err
 
 
-def test_predict_starts_without_the_slow_libraries():
-    result = run_eform(
-        "predict", ROOT / "examples/POSCAR", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    )
+@pytest.mark.parametrize(
+    ("arguments", "slow"),
+    [
+        (["predict"], {"pandas", "pymatgen", "matplotlib", "ase.io", "scipy.optimize"}),
+        (["relax"], {"pandas", "pymatgen", "eform.screening.job"}),
+        (["screen", "--relax", "--output=out", f"--reference={EXAMPLES}/reference.extxyz"], set()),
+    ],
+)
+def test_a_command_starts_without_the_slow_libraries(tmp_path, arguments, slow):
+    timed = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    result = run_eform(*arguments, EXAMPLES / "POSCAR", env=timed, cwd=tmp_path)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert (result.returncode, "numpy" in imported) == (0, True)
-    slow = {"pandas", "pymatgen", "matplotlib", "lightning", "ase.io", "scipy.optimize"}
-    if eform.load().engine == "native":
-        slow.add("torch_geometric")
-    assert not imported & slow
+    assert not imported & {*slow, "torch" if eform.load().engine == "native" else "lightning"}
 
 
 def test_workers_give_the_same_rows_in_the_same_order(command, monkeypatch):
     structures = [random_crystal(seed) for seed in range(20)]
     ase.io.write("many.extxyz", structures)
-    monkeypatch.setattr(predict, "CHUNK_ATOMS", 1)
+    monkeypatch.setattr("eform.screening.entries.CHUNK_ATOMS", 1)
     status, out, _ = command("predict", ".")
     energies = [float(row["e_form"]) for row in csv.DictReader(out.splitlines())]
     assert status == 0

@@ -71,3 +71,13 @@ def test_a_disordered_cif_leads_from_a_refusal_to_its_orderings(tmp_path, monkey
         True,
         QUASIRANDOM,
     )
+
+
+def test_a_cif_is_read_as_databases_save_it(tmp_path):
+    text, path = (ROOT / "examples/disordered.cif").read_text(), tmp_path / "saved.cif"
+    charged = text.replace("Na1 Na", "Na1 Na1+").replace(" 0.5\nK1", " 0.500(12)\nK1")
+    path.write_text(f"data_global\n_journal_year 1999\n{charged}", "utf-8-sig", newline="\r\n")
+    assert sorted(Disordered(path).mixtures, key=len) == [{17: 1}, {11: 0.5, 19: 0.5}]
+    path.write_text(text.replace("K 0 0 0 0.5", "K 0 0 0 0.9"))
+    with pytest.raises(InputError, match="ccupanc"):
+        Disordered(path)

@@ -73,6 +73,12 @@ def test_the_bias_is_near_that_of_picking_the_lowest_of_many():
     assert selection_bias([0.0, 1.0], [0.02, 0.02]) == pytest.approx([0, 0])
 
 
+def test_a_listed_formula_with_no_structure_may_be_this_crystal():
+    hull = Hull(open_reference({"NaCl": -2.0}, "mp2019", [(11, 17)], reference_scale="mp2019"))
+    for energy, listed in ((-2.02, 0), (-2.1, 1)):
+        assert len(short_list.best_first(rank([row("a", BLENDE, energy)], hull, 0.05))) == listed
+
+
 def test_a_large_supercell_of_a_known_crystal_is_known(hull):
     large = ROCK_SALT.repeat(7)
     assert rank([row("large", large, -2.0)], hull, 0.05)[0].reference_match == "known"

@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT, read_csv
 
-from eform import InputError
-from eform.api import search
+from eform import InputError, search
 from eform.cli.main import run
 from eform.screening import job
 from eform.screening.matching import Shape

@@ -5,8 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from eform.errors import one_line, printable
 from eform.potential.model_source import ModelSource
@@ -79,10 +78,6 @@ def add_relax_limits(parser: argparse.ArgumentParser, rattle: float = 0.0) -> No
 def relax_options(options: argparse.Namespace) -> RelaxOptions:
     names = RelaxOptions.__dataclass_fields__
     return RelaxOptions(**{name: value for name, value in vars(options).items() if name in names})
-
-
-def name_the_quantity(target: Any, scale: str | None, asked: object) -> None:  # BRIDGE
-    say_quantity(SimpleNamespace(target=target, quantity=lambda _: target.name), scale, asked)  # type: ignore
 
 
 def say_quantity(predictor: "Predictor", scale: str | None, asked: object) -> None:

@@ -44,11 +44,12 @@ class Folder:
         """A name or a path may mean another model by now, and the default scale may be another."""
         if not self.resumes:
             return source, scale
-        if not self.run["model_copies"]:
-            source = source.as_stored(self.run["model"])
-        elif source.model is None or _name(source) == (self.run["model_name"] or ""):
+        same_name = source.model is None or _name(source) == (self.run["model_name"] or "")
+        if same_name and self.run["model_copies"]:
             say(f"Going on with the model that {self.output} began with")
             source = self._copy_for(source)
+        else:
+            source = source.as_stored(self.run["model"])
         return source, scale or self.run["scale"]
 
     def begin(self, source: ModelSource, scale: str | None, settings: Record) -> ModelSource:

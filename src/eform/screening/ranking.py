@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -88,11 +89,10 @@ def _families(group: list[Row]) -> dict[Shape, list[Row]]:
 def _mark_known(families: dict[Shape, list[Row]], hull: Hull) -> None:
     """A crystal is known if it is, lies near, or relaxed from one of the reference's."""
     reference = hull.reference
-    known = {
-        Shape(crystal): index
-        for index in reference.rows_like(next(iter(families)).crystal)
-        if (crystal := reference.crystal(index)) is not None
-    }
+    listed = reference.rows_like(next(iter(families)).crystal)
+    known = {Shape(one): index for index in listed if (one := reference.crystal(index)) is not None}
+    for row in chain(*families.values()) if listed and not known else ():
+        row.may_be_known = (row.above_reference_lowest or 0) > -NEAR_REFERENCE
 
     def matching(shape: Shape, among: list[Shape], near: bool = False) -> list[str]:
         found = shape.matches(among, near)

@@ -56,6 +56,7 @@ class Row:
     above_reference_lowest: float | None = None
     duplicate_of: str | None = None
     reference_match: str | None = None
+    may_be_known: bool = False  # the reference lists its formula, with no structure to compare
     selection_bias: float | None = None
     probability: float | None = None
     within: float | None = None

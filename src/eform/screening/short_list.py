@@ -24,7 +24,7 @@ def is_promising(row: Row) -> bool:
     if not row.rivals_known or row.hull_distance_with_finds is None or row.within is None:
         return False
     likely = row.probability is None or row.probability > LEAST_PROBABILITY
-    return likely and row.hull_distance_with_finds <= row.within
+    return likely and not row.may_be_known and row.hull_distance_with_finds <= row.within
 
 
 def choose(rows: Sequence[Row], length: int) -> None:

@@ -195,14 +195,13 @@ def _structure(given: Any) -> Structure:
         "cif" in given.name.lower(),
         f"{given} is no CIF: give one with partly occupied sites, or use `eform screen`",
     )
-    try:
-        text = as_text(read_bytes(given))
-        with warnings.catch_warnings(action="ignore"):
-            found = CifParser.from_str(text, occupancy_tolerance=1.03).parse_structures(
-                primitive=False, on_error="raise"
-            )
-    except Exception as error:  # pymatgen raises errors of every type on bad input
-        raise InputError(f"{given} cannot be read: {one_line(error)}") from error
+    with warnings.catch_warnings(record=True, action="always") as faults:
+        try:
+            parser = CifParser.from_str(as_text(read_bytes(given)), occupancy_tolerance=1.03)
+            found = parser.parse_structures(primitive=False)
+        except Exception as error:  # pymatgen raises errors of every type, and warns of their cause
+            cause = one_line(Warning(faults[-1].message) if faults else error)
+            raise InputError(f"{given} cannot be read: {cause}") from error
     require(len(found) == 1, f"{given} holds {len(found)} structures, and a search takes one")
     return found[0]
 

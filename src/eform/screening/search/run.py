@@ -11,6 +11,7 @@ from ase.data import chemical_symbols
 
 from eform.errors import InputError, UnsupportedElementError, printable, require
 from eform.io.formats import format_of
+from eform.potential.domain import ANOTHER_STRUCTURE
 from eform.progress import say
 from eform.relax.constraints import content_key
 from eform.screening import short_list
@@ -28,7 +29,6 @@ from eform.thermo.hull import Hull
 from eform.thermo.references.record import System, system_name
 
 MAX_ATOMS = 200
-ANOTHER_STRUCTURE = "it relaxed to another structure"
 KNOWN_POLYMORPHS = 6  # of the reference's, relaxed beside a formula's finds
 
 
@@ -92,7 +92,8 @@ def _orderings(job: Job, given: Any, effort: float) -> Screened:
     hull = _open_hull(job, disordered.system)
     job.begin({"target": content_key(starts[0][1]), "effort": float(effort), "max_atoms": None})
     orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
-    say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {rounding or 'none was rounded'}")
+    said = rounding or "no occupancy was rounded"
+    say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {said}")
     rows, refused = _finish(job, hull, starts)
     rows = _named([row for row in rows if row.duplicate_of is None or row.origin == QUASIRANDOM])
     for row in rows:
