@@ -45,13 +45,13 @@ def fragile_eform():
     calculator = Calculator(dtype="float64")
     evaluate = calculator.predictor.evaluate
 
-    def fragile(crystals, forces=False):
+    def fragile(crystals, *arguments, **options):
         for crystal in crystals:
             if crystal.formula == "Au":
                 os._exit(1)
             if crystal.formula == "Ni":
                 raise ValueError("tripped")
-        return evaluate(crystals, forces)
+        return evaluate(crystals, *arguments, **options)
 
     calculator.predictor.evaluate = fragile
     return calculator

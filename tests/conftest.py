@@ -6,9 +6,8 @@ from unittest.mock import patch
 import pytest
 import torch
 from hypothesis import settings
-from support import ROOT, random_model
+from support import random_model
 
-from eform.native.choice import is_native
 from eform.potential.file import save_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -30,9 +29,6 @@ def private_environment(tmp_path_factory):
     )
     for name in ("MP_API_KEY", "EFORM_ENGINE"):
         os.environ.pop(name, None)
-    # Built engines are keyed by their source, so test runs can share them.
-    os.environ.setdefault("EFORM_ENGINE_CACHE", str(ROOT / "build" / "engine"))
-    is_native("auto")
 
 
 @contextmanager

@@ -19,7 +19,8 @@ from ase.build import bulk
 
 from eform.data.sources import DataSettings
 from eform.network.eform import Network, NetworkSettings
-from eform.potential.file import EARLIER_SHIPPED, Model
+from eform.potential.file import Model
+from eform.potential.named import NAMED
 from eform.structure.neighbors import GraphSettings
 from eform.training.config.settings import (
     OptimizerSettings,
@@ -33,7 +34,7 @@ ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
 # Tests of the rattle need a known surface. On this frozen one, simple cubic Cu is a saddle.
-FROZEN_MODEL = EARLIER_SHIPPED[1]
+FROZEN_MODEL = NAMED["matbench"].earlier[1]
 NOBLE_GASES = {2, 10, 18, 36, 54, 86}
 SMALL = NetworkSettings(blocks=2, width=16, edge_width=8, angle_channels=2, degree=3)
 

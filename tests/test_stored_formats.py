@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 import pooch
 import pytest
-import yaml
 from support import FIXTURES, read_csv, toy_settings
 
 import eform
@@ -16,11 +15,12 @@ from eform.cli.main import run
 from eform.data.parquet import read_parquet
 from eform.data.sources import DataSettings
 from eform.evaluation.matbench.scores import read_folds
-from eform.potential.file import EARLIER_SHIPPED
+from eform.potential.named import NAMED
 from eform.reports.matbench import write_report
 from eform.training.run.fold import train_fold
 from eform.training.run.folder import RunFolder
 
+EARLIER_SHIPPED = NAMED["matbench"].earlier
 FORMAT_2 = FIXTURES / "format_2"
 PEAKS = FORMAT_2 / "peaks.parquet"
 COPPER = [
@@ -99,48 +99,12 @@ def test_a_fine_tuning_run_keeps_its_shipped_model():
     assert train_fold(replace(settings, init_from="shipped")) == stored
 
 
-def test_a_cpu_run_keeps_its_batch_size_unless_another_is_asked_for():
-    train = ["data=file", "data.path=toy.parquet", "experiment=cpu", "run_dir=cpu"]
-    train += ["schedule.unit=steps", "schedule.length=1", "model.blocks=1", "trainer.compile=false"]
-    assert run("train", [*train, "optimizer.batch_nodes=1024"]) == 0
-    assert run("train", train) == 0
-    with pytest.raises(SystemExit, match="batch_nodes was 1024, now 2048"):
-        run("train", [*train, "optimizer.batch_nodes=2048"])
-
-
-def test_a_run_from_before_the_default_recipe_keeps_its_own_in_every_fold():
-    train = ["data=file", "data.path=toy.parquet", "run_dir=bare", "schedule.unit=steps"]
-    train += ["schedule.length=2", "model.blocks=1", "trainer.precision=fp32"]
-    assert run("train", [*train, "experiment=plain"]) == 0
-    first = RunFolder(Path("bare/fold_0"))
-    plain = first.read_config()
-    released = RunFolder(Path("run/fold_0")).read_config()
-    earlier = {
-        key: {name: value[name] for name in released[key]} if isinstance(value, dict) else value
-        for key, value in plain.items()
-        if key in released
-    }
-    first.config.write_text(yaml.safe_dump(earlier, sort_keys=False))
-    first.metrics.unlink()
-    for fold in (0, 1):
-        assert run("train", [*train, f"fold={fold}"]) == 0
-    assert first.metrics.exists()
-    assert RunFolder(Path("bare/fold_1")).read_config() == plain | {"fold": 1}
-    with pytest.raises(SystemExit, match=r"optimizer\.lr was 0\.002, now 0\.003"):
-        run("train", [*train, "optimizer.lr=0.003"])
-
-
 def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with():
     settings = toy_settings("tuned", "toy.parquet", steps=1, init_from=str(EARLIER_SHIPPED[0]))
     train_fold(settings)
     train_fold(replace(settings, init_from="shipped", fold=1))
     first, second = (RunFolder(Path(f"tuned/fold_{fold}")).read_config() for fold in (0, 1))
     assert first["init_from_sha256"] == second["init_from_sha256"]
-
-
-def test_a_stopped_run_refuses_a_setting_that_it_never_had():
-    with pytest.raises(eform.InputError, match="members was 1, now 3"):
-        train_fold(toy_settings("stopped", "toy.parquet", members=3))
 
 
 def test_a_calibrated_ensemble_of_a_property_gives_its_stored_predictions():

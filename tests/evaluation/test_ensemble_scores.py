@@ -9,6 +9,7 @@ from support import FIXTURES
 from eform import InputError
 from eform.cli.main import run
 from eform.evaluation.matbench.ensemble import read_ensemble
+from eform.evaluation.matbench.scores import published_folds, read_folds
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +59,14 @@ def test_folds_are_never_mixed():
 def test_any_members_leak_or_other_data_counts():
     path, runs = "low/fold_0/metrics.json", [Path("high"), Path("low")]
     edit_metrics(path, lambda metrics: metrics["test"].update(seen_by_init=3))
-    assert read_ensemble(runs)[0].metrics["test"]["seen_by_init"] == 3
+    with pytest.raises(InputError, match="fold 0 has no score, as it started from weights"):
+        read_ensemble(runs)
+    rows = pd.read_csv(stored := "low/fold_0/predictions.csv")
+    rows.assign(seen=rows.index < 3).to_csv(stored, index=False)
+    (fold,) = read_ensemble(runs)
+    assert fold.metrics["test"]["seen_by_init"] == 3
+    assert fold.scores["mae"] == pytest.approx(abs(fold.rows.prediction - rows.target)[3:].mean())
+    assert published_folds([fold]) == {} != published_folds(read_folds(runs[0]))
     edit_metrics(path, lambda metrics: metrics["data"].update(sha256="0"))
     with pytest.raises(InputError, match="different data"):
         read_ensemble(runs)

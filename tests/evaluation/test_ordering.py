@@ -19,12 +19,13 @@ from eform.evaluation.ordering.runner import run_potential
 from eform.potential import named
 from eform.potential.ase_potential import Potential
 from eform.potential.domain import TOO_OPEN
-from eform.relax.ase_optimizers import RelaxSettings
+from eform.relax.options import RelaxOptions
 from eform.reports.ordering import write_report
 from eform.structure.record import as_crystal
 from eform.structure.symmetry import prototype
 from eform.training.run.fold import train_fold
 
+BFGS = RelaxOptions(optimizer="BFGS")
 COPPER = [
     Polymorph(f"<i>{name}", as_crystal(bulk("Cu", name, a)), energy)
     for name, a, energy in (("fcc", 3.6, 0), ("bcc", 2.87, 0.04), ("sc", 2.4, 0.4))
@@ -46,7 +47,7 @@ def troubled(folder):
 
 def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_path):
     corpus = corpus_with("Ag", "Au")
-    run_potential(troubled(tmp_path), corpus, ["hydro"], tmp_path, RelaxSettings(), workers=2)
+    run_potential(troubled(tmp_path), corpus, ["hydro"], tmp_path, BFGS, workers=2)
     rows = collect(corpus, [tmp_path]).rows.set_index("id")
     assert (tmp_path / "died-Ag-1").exists()
     assert rows.status.tolist() == ["done", "error", "done", "done", "done"]
@@ -55,7 +56,7 @@ def test_a_dead_worker_is_replaced_and_a_row_that_kills_twice_is_an_error(tmp_pa
 
 def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
     corpus = corpus_with("Ni", "Pd", "Al", "Ar", "Pt")
-    run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, RelaxSettings(), timeout=8)
+    run_potential(troubled(tmp_path), corpus, ["full"], tmp_path, BFGS, timeout=8)
     standings = collect(corpus, [tmp_path])
     standings.write(tmp_path)
     rows = {row["id"]: row for row in read_csv(tmp_path / "rows.csv")}
@@ -76,7 +77,7 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
     tables = []
     for size in (1, 3):
         folder, modes = tmp_path / str(size), ["hydro", "full"]
-        run_potential(potential, corpus, modes, folder, RelaxSettings(), batch_rows=size)
+        run_potential(potential, corpus, modes, folder, BFGS, batch_rows=size)
         tables.append(collect(corpus, [folder]).rows)
     alone, together = tables
     assert together.status.tolist() == ["unsupported", "done", "done", "done"] * 2
@@ -86,7 +87,7 @@ def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
 
 def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):
     corpus, potential = corpus_with("Au", "Ag", "Ni"), ranked("eform", fragile_eform)
-    run_potential(potential, corpus, ["hydro"], tmp_path, RelaxSettings(), batch_rows=2)
+    run_potential(potential, corpus, ["hydro"], tmp_path, BFGS, batch_rows=2)
     rows = collect(corpus, [tmp_path]).rows.set_index("id")
     assert rows.status.tolist() == ["error", "done", "error", "done", "done", "done"]
     assert "died twice" in rows.error["Au"]
@@ -94,33 +95,33 @@ def test_a_row_that_spoils_its_group_is_the_only_error(tmp_path):
 
 
 def test_a_healthy_worker_gets_to_clean_up(tmp_path):
-    run_potential(troubled(tmp_path), corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=1)
+    run_potential(troubled(tmp_path), corpus_with(), ["sp"], tmp_path, BFGS, workers=1)
     assert (tmp_path / "cleaned-up").exists()
 
 
 def test_the_same_call_resumes_and_another_potential_is_refused(tmp_path):
     corpus = corpus_with("Pd")
     run = partial(run_potential, troubled(tmp_path), corpus, ["sp"], tmp_path)
-    run(RelaxSettings())
+    run(BFGS)
     saved = tmp_path / "potentials/troubled/rows.jsonl"
     saved.write_text(saved.read_text()[:-30])
     assert collect(corpus, [tmp_path]).leaderboard.pending.item() == 1
     (tmp_path / "tried-Pd").unlink()
-    run(RelaxSettings())
+    run(BFGS)
     assert not (tmp_path / "tried-Pd").exists()
     assert collect(corpus, [tmp_path]).rows.status.tolist() == ["error", "done", "done", "done"]
     with pytest.raises(InputError, match=r"relax\.fmax=0\.01"):
-        run(RelaxSettings(fmax=0.1))
+        run(replace(BFGS, fmax=0.1))
 
 
 def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
     corpus, folders = corpus_with("Pd"), [tmp_path / "a", tmp_path / "b"]
-    run_potential(ranked("EMT", EMT, ["Cu-221-1"]), corpus, ["sp"], folders[0], RelaxSettings())
-    run_potential(troubled(tmp_path), corpus, ["sp"], folders[1], RelaxSettings())
+    run_potential(ranked("EMT", EMT, ["Cu-221-1"]), corpus, ["sp"], folders[0], BFGS)
+    run_potential(troubled(tmp_path), corpus, ["sp"], folders[1], BFGS)
     standings = collect(corpus, folders)
     board = standings.leaderboard.set_index("potential")
     assert board.rows.to_dict() == {"EMT": 4, "troubled": 3}
-    assert board.unseen_rows.to_dict() == {"EMT": 3, "troubled": 2}
+    assert board.unseen_rows.to_dict() == {"EMT": 2, "troubled": 2}  # a lone Pd has no score
     assert board.common_rows.tolist() == [3, 3]
     assert standings.comparisons.difference.tolist() == pytest.approx([0] * 6)
     with pytest.raises(InputError, match="another corpus"):
@@ -129,7 +130,7 @@ def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
 
 def test_the_first_calculator_is_built_alone(tmp_path):
     potential = ranked("downloading", partial(downloading, tmp_path))
-    run_potential(potential, corpus_with(), ["sp"], tmp_path, RelaxSettings(), workers=2)
+    run_potential(potential, corpus_with(), ["sp"], tmp_path, BFGS, workers=2)
     assert (tmp_path / "downloads").read_text() == "one\n"
 
 
@@ -150,7 +151,7 @@ def test_a_run_goes_on_with_its_copy_when_a_name_means_another_model(tmp_path, m
     config = {"name": "eform", "calculator": {"_target_": "eform.Calculator", "model": None}}
     first, released = _potential(config, None, tmp_path), named.NAMED["matbench"]
     assert first.record["identity"]["model"] == named.file_hash(released.path)
-    run_potential(first, corpus_with(), ["sp"], tmp_path, RelaxSettings())
+    run_potential(first, corpus_with(), ["sp"], tmp_path, BFGS)
     later = released._replace(path=named.NAMED["universal"].path)
     monkeypatch.setitem(named.NAMED, "matbench", later)
     assert _potential(config, None, tmp_path).record["identity"] == first.record["identity"]

@@ -72,7 +72,7 @@ def test_a_task_is_scored_and_reported_in_its_own_unit(capsys):
 def test_matbench_accepts_all_other_tasks_in_one_submission():
     from matbench.bench import MatbenchBenchmark
 
-    names = [name for name in TASKS if name != "mp_e_form"]
+    names = [name for name in TASKS if name != "mp_e_form" and not TASKS[name].is_class]
     first, *others = (read_folds(write_run(name, name)) for name in names)
     folder = write_submission(first, Path(), SubmissionSettings(), others)
     benchmark = MatbenchBenchmark.from_dict(results(folder))

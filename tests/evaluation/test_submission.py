@@ -25,7 +25,7 @@ def folds():
     target = rng.normal(size=OFFICIAL_ROWS).round(2)
     prediction = target + rng.normal(scale=0.02, size=OFFICIAL_ROWS)
     ids = list(map(official_id, range(OFFICIAL_ROWS)))
-    rows = pd.DataFrame({"id": ids, "prediction": prediction, "target": target})
+    rows = pd.DataFrame({"id": ids, "prediction": prediction, "target": target, "seen": False})
     return [replace(template, number=k, rows=rows[official_test_folds() == k]) for k in range(5)]
 
 

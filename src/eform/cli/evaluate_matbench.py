@@ -77,6 +77,9 @@ def _print_scores(folds: list["Fold"], summary: dict[str, Any], members: list[Pa
         print(
             f"{row['fold']:<6}{ours}  ", *(f"{factor * maes[row['fold']]:.1f}" for maes in others)
         )
+    for fold in folds:
+        if seen := int(fold.rows.seen.sum()):
+            print(f"Fold {fold.number} leaves out {seen:,} test rows that its starting weights saw")
     if means := published_means(folds):
         print("Official mean MAE of", ", ".join(f"{name} {mae}" for name, mae in means.items()))
     for member, mae in zip(members, summary["member_maes"], strict=True):

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 
 from eform.cli.hydra_app import typed
 from eform.cli.potentials import is_eform, open_potential
-from eform.errors import InputError
+from eform.errors import InputError, require
 from eform.jobs.pool import core_count
 from eform.potential.ase_potential import Potential
 
@@ -21,8 +21,8 @@ def rank_polymorphs(config: DictConfig) -> None:
     from eform.data.corpus_sources import CorpusSettings, open_corpus
     from eform.evaluation.ordering.leaderboard import collect
     from eform.evaluation.ordering.metrics import METRICS
-    from eform.evaluation.ordering.runner import run_potential
-    from eform.relax.ase_optimizers import RelaxSettings
+    from eform.evaluation.ordering.runner import RELAX_KEYS, run_potential
+    from eform.relax.options import RelaxOptions
     from eform.reports.ordering import write_report
 
     @dataclass(frozen=True)
@@ -36,13 +36,15 @@ def rank_polymorphs(config: DictConfig) -> None:
         out_dir: Path
         merge: list[Path]
         seen_by: str | None
-        relax: RelaxSettings
+        relax: RelaxOptions
         relax_max_atoms: int | None
         workers: int | None
         timeout: float
         batch_rows: int
 
     settings = typed(Settings, config)
+    require(set(config.relax) <= set(RELAX_KEYS), f"relax takes only {', '.join(RELAX_KEYS)}")
+    require(settings.relax.optimizer != "PRECON", "relax.optimizer is BFGS, FIRE or LBFGS")
     corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
     if settings.modes:
         cores = core_count() if settings.device == "cpu" else 1

@@ -16,9 +16,6 @@ from eform.defaults import CONF
 from eform.errors import InputError, one_line
 
 Settings = TypeVar("Settings")
-OmegaConf.register_new_resolver(
-    "new_or_tuned", lambda new, tuned, *, _root_: tuned if _root_.init_from else new, replace=True
-)
 
 
 def run_hydra(name: str, task: Callable[[DictConfig], Any], arguments: list[str]) -> int:

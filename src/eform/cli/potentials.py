@@ -28,6 +28,8 @@ def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> P
         named = calculator.get("model")
         paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]
         record["weights_sha256"] = "+".join(map(file_hash, paths))
+        # Scoring and labelling need the model as it was trained, whatever users get by default.
+        calculator = {"scale": "own", "untrained_forces": True} | calculator
     elif model is not None and model not in calculator.values():
         raise InputError("model= is for potential=eform; see potential.calculator for others")
     return Potential(partial(_build, calculator), record)

@@ -1,15 +1,19 @@
 """A potential's errors in energy, forces and stress, on frames that carry the true ones."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from ase.stress import full_3x3_to_voigt_6_stress
 
+from eform.data.sources import DataSet
 from eform.data.table import Row
 from eform.errors import InputError, one_line
-from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
+from eform.potential.calculator import Calculator
+from eform.potential.scales import SCALES, convert
+from eform.progress import logged_progress
+from eform.structure.record import MAX_ATOMIC_NUMBER
 
 FORMAT = 1
 UNITS = {"energy": "eV/atom", "forces": "eV/Å", "stress": "eV/Å³"}
@@ -27,17 +31,19 @@ class Comparison:
     error: str = ""
 
 
-def compare(
-    rows: Iterable[Row], calculator: Any, rescale: Callable[[float, Crystal], float] | None = None
-) -> list[Comparison]:
-    """`rescale` takes the calculator's energy per atom to the scale of the labels."""
+def compare(data: DataSet, calculator: Any) -> list[Comparison]:
+    """An eform model's energies are put on the scale of the labels, if both have a known one."""
+    scales = calculator.scale if isinstance(calculator, Calculator) else None, data.target.scale
     comparisons = []
-    for row in rows:
+    for row in logged_progress(
+        map(data.table.row, range(len(data.table))), "Scoring", len(data.table)
+    ):
         try:
-            pairs, error = _pairs(row, calculator, rescale), ""
+            pairs, error = _pairs(row, calculator, scales), ""
         except Exception as failure:
             pairs, error = {}, one_line(failure)
-        comparisons.append(Comparison(row.id, row.group, row.crystal.numbers, pairs, error))
+        group = row.group if data.reading.states_groups else None
+        comparisons.append(Comparison(row.id, group, row.crystal.numbers, pairs, error))
     if not comparisons:
         raise InputError("there are no frames")
     if all(each.error for each in comparisons):
@@ -77,15 +83,15 @@ def element_shifts(comparisons: Sequence[Comparison]) -> np.ndarray | None:
     return shifts if 0 < 2 * rank <= len(frames) else None
 
 
-def _pairs(
-    row: Row, calculator: Any, rescale: Callable[[float, Crystal], float] | None
-) -> dict[str, np.ndarray]:
+def _pairs(row: Row, calculator: Any, scales: tuple[Any, Any]) -> dict[str, np.ndarray]:
     atoms = row.crystal.to_atoms()
     atoms.calc = calculator
     pairs = {}
     if np.isfinite(row.label):
         energy = float(atoms.get_potential_energy()) / len(atoms)
-        pairs["energy"] = [row.label], [rescale(energy, row.crystal) if rescale else energy]
+        if set(scales) <= set(SCALES):
+            energy = convert(energy, row.crystal, *scales)
+        pairs["energy"] = [row.label], [energy]
     if row.forces is not None:
         pairs["forces"] = row.forces.ravel().tolist(), atoms.get_forces().ravel().tolist()
     if row.stress is not None:

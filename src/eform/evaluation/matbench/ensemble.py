@@ -31,11 +31,13 @@ def _average(members: list[Fold]) -> Fold:
     # A row that one member cannot predict stays unsupported.
     predictions = np.array([member.rows.prediction for member in members])
     rows = first.rows.drop(columns="std", errors="ignore").assign(prediction=predictions.mean(0))
+    rows["seen"] = np.any([member.rows.seen for member in members], axis=0)
+    if rows.seen.all():
+        raise InputError(f"in fold {first.number}, some member has learnt from each test row")
     if all(member.is_calibrated for member in members):
         own = np.mean([member.rows["std"] ** 2 for member in members], axis=0)
         rows["std"] = np.sqrt(own + predictions.var(axis=0, ddof=1))
-    seen = max(member.metrics["test"]["seen_by_init"] for member in members)
     shared = ("data", "target", "task")
     metrics: dict[str, Any] = {key: value for key, value in first.metrics.items() if key in shared}
-    metrics["test"] = {"seen_by_init": seen}
+    metrics["test"] = {"seen_by_init": int(rows.seen.sum())}
     return replace(first, rows=rows, metrics=metrics, members=tuple(members))

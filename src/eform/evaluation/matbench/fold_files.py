@@ -3,6 +3,7 @@
 import io
 import logging
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,14 +11,15 @@ from eform.errors import InputError, one_line
 from eform.training.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
+TYPES = {"id": str, "formula": str, "seen": bool}
 CURVES = ["epochs", "train_mae", "val_mae"]
 
 
-def read_test_rows(folder: RunFolder, count: int) -> pd.DataFrame:
-    """The columns id, prediction, target, formula and, if the run wrote it, std."""
-    path = folder.predictions
+def read_test_rows(folder: RunFolder, test: dict[str, Any]) -> pd.DataFrame:
+    """The columns id, prediction, target, formula, seen and, if the run wrote it, std."""
+    path, count = folder.predictions, test["rows"]
     try:
-        rows = _read_csv(path, ["id", "prediction", "target"], optional="std")
+        rows = _read_csv(path, ["id", "prediction", "target"], optional=("std", "seen"))
         if len(rows) != count:
             raise ValueError(f"it has {len(rows):,} of {count:,} rows")
         path = folder.formulas
@@ -29,7 +31,8 @@ def read_test_rows(folder: RunFolder, count: int) -> pd.DataFrame:
             f"{path} is damaged ({one_line(error)}): delete {folder.metrics} and repeat the "
             "training command, which writes the results again from the checkpoint"
         ) from error
-    return rows.assign(formula=formulas.formula)
+    # Where a run counted its seen rows and did not mark them, any row may be one.
+    return rows.assign(formula=formulas.formula, seen=rows.get("seen", test["seen_by_init"] > 0))
 
 
 def read_history(folder: RunFolder) -> pd.DataFrame:
@@ -45,15 +48,15 @@ def read_history(folder: RunFolder) -> pd.DataFrame:
         return pd.DataFrame(columns=CURVES, dtype=float)
 
 
-def _read_csv(path: Path, columns: list[str], optional: str | None = None) -> pd.DataFrame:
+def _read_csv(path: Path, columns: list[str], optional: tuple[str, ...] = ()) -> pd.DataFrame:
     content = path.read_bytes()
     if not content.endswith(b"\n"):
         raise ValueError("its last line is cut short")
-    wanted = [*columns, optional] if optional else columns
+    wanted = [*columns, *optional]
     table = pd.read_csv(
         io.BytesIO(content),
         usecols=lambda name: name in wanted,
-        dtype={name: str if name in ("id", "formula") else float for name in wanted},
+        dtype={name: TYPES.get(name, float) for name in wanted},
         keep_default_na=False,  # NaN is a formula
         na_values=[""],
         float_precision="round_trip",

@@ -9,7 +9,7 @@ from eform.evaluation.matbench.scores import Fold
 from eform.training.run.folder import flatten
 
 # What describes the machine or the file, not the recipe.
-_NOT_SETTINGS = ("format", "run_dir", "data.")
+_NOT_SETTINGS = ("format", "run_dir", "data.", "kept", "sources")
 _SCRIPT = '''"""Reproduce this submission: it trains the five folds, then writes the results."""
 
 import subprocess

@@ -1,5 +1,7 @@
 """A run's finished folds, and Matbench's scores of them."""
 
+import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
@@ -14,8 +16,9 @@ from eform.errors import InputError
 from eform.evaluation.matbench.fold_files import read_history, read_test_rows
 from eform.potential.named import is_name
 from eform.potential.target import FORMATION_ENERGY, Target
-from eform.training.run.folder import RunFolder, differences, flatten
+from eform.training.run.folder import RunFolder, differences
 
+log = logging.getLogger(__name__)
 MAPE_FLOOR = 1e-5  # Matbench skips labels this near to zero
 INTERVAL_STDS = NormalDist().inv_cdf(0.975)  # half of Matbench's 95% interval
 # Test MAE on the official folds in eV/atom, from the models' Matbench submissions.
@@ -40,9 +43,10 @@ def matbench_scores(target: np.ndarray, prediction: np.ndarray) -> dict[str, flo
 
 @dataclass(frozen=True)
 class Fold:
-    """`rows` has id, prediction, target and formula; an unsupported row's prediction is NaN.
+    """`rows` has id, prediction, target, formula and `seen`, and may have std.
 
-    It may have std too. Only an ensemble has `members`.
+    An unsupported row's prediction is NaN. A row is seen if the starting model learnt from it.
+    Neither is scored. Only an ensemble has `members`.
     """
 
     number: int
@@ -71,18 +75,26 @@ class Fold:
     @property
     def teachers(self) -> list[str]:
         """The potentials whose labels shaped any member's weights, through all fine-tuning."""
+        return self._learnt_from("teachers")
+
+    @property
+    def sources(self) -> list[str]:
+        """Likewise, the files of DFT frames beside the data set."""
+        return self._learnt_from("sources")
+
+    def _learnt_from(self, key: str) -> list[str]:
         names = set()
         for model in self.models:
             stage = model.metrics.get("training")
             while isinstance(stage, dict):
-                for teacher in stage.get("teachers") or ():
-                    names.add(str(teacher.get("name") if isinstance(teacher, dict) else teacher))
+                for one in stage.get(key) or ():
+                    names.add(str(one.get("name") if isinstance(one, dict) else one))
                 stage = stage.get("init_from")
         return sorted(names)
 
     @property
     def scored_rows(self) -> pd.DataFrame:
-        return self.rows.dropna(subset=["prediction", "target"])
+        return self.rows[~self.rows.seen].dropna(subset=["prediction", "target"])
 
     @property
     def is_calibrated(self) -> bool:
@@ -95,8 +107,8 @@ class Fold:
 
 
 def read_folds(run_dir: Path) -> list[Fold]:
-    """The folds that have finished and have scored their test rows."""
-    folds = []
+    """The folds that have finished, and have test rows that can be scored."""
+    folds, leaks = [], []
     for number in range(FOLDS):
         folder = RunFolder.of_fold(run_dir, number)
         if not folder.metrics.exists():
@@ -104,11 +116,23 @@ def read_folds(run_dir: Path) -> list[Fold]:
         metrics = folder.read_metrics()
         if metrics["fold"] != number:
             raise InputError(f"{folder.path} holds the run of fold {metrics['fold']}")
-        if metrics["test"] and metrics["test"]["mae"] is not None:
-            rows, history = read_test_rows(folder, metrics["test"]["rows"]), read_history(folder)
-            folds.append(Fold(number, folder.read_config(), metrics, rows, history))
+        if test := metrics["test"]:
+            rows, history = read_test_rows(folder, test), read_history(folder)
+            if len(
+                (fold := Fold(number, folder.read_config(), metrics, rows, history)).scored_rows
+            ):
+                folds.append(fold)
+            elif seen := test["seen_by_init"]:
+                leaks.append(
+                    f"fold {number} has no score, as it started from weights that saw {seen:,} of "
+                    f"its {len(rows):,} test rows: train it without that init_from"
+                )
     if not folds:
-        raise InputError(f"{run_dir} holds no finished fold with test predictions")
+        raise InputError(
+            "; ".join(leaks) or f"{run_dir} holds no finished fold with test predictions"
+        )
+    for leak in leaks:
+        log.warning(leak)
     if not same_data(folds):
         raise InputError(f"the folds in {run_dir} were trained on different data")
     return folds
@@ -124,11 +148,33 @@ def same_data(folds: list[Fold]) -> bool:
 
 def published_folds(folds: list[Fold]) -> dict[str, tuple[float, ...]]:
     """Other models' MAE on each official fold of this task, where we have it."""
-    return PUBLISHED if folds[0].task and folds[0].task.name == DEFAULT_TASK else {}
+    return PUBLISHED if _comparable_task(folds) == DEFAULT_TASK else {}
 
 
 def published_means(folds: list[Fold]) -> dict[str, float]:
-    return PUBLISHED_MEANS.get(folds[0].task.name, {}) if folds[0].task else {}
+    return PUBLISHED_MEANS.get(_comparable_task(folds), {})
+
+
+def _comparable_task(folds: list[Fold]) -> str:
+    """Empty unless the models learnt from their folds' training rows alone."""
+    had_more = any(fold.rows.seen.any() or fold.teachers or fold.sources for fold in folds)
+    return folds[0].task.name if folds[0].task and not had_more else ""
+
+
+def coverage(folds: list[Fold]) -> float | None:
+    """The share of the scored rows within Matbench's 95% interval, if they have one."""
+    if not all(fold.is_calibrated for fold in folds):
+        return None
+    rows = pd.concat(fold.scored_rows for fold in folds)
+    return float(((rows.prediction - rows.target).abs() <= INTERVAL_STDS * rows["std"]).mean())
+
+
+def mae_by_element(folds: list[Fold]) -> dict[str, float]:
+    """Over the scored rows that hold each element."""
+    rows = pd.concat(fold.scored_rows for fold in folds)
+    rows["error"] = (rows.prediction - rows.target).abs()
+    rows["element"] = rows.formula.map(re.compile("[A-Z][a-z]?").findall)
+    return dict(rows.explode("element").groupby("element").error.mean())
 
 
 def mixed_starts(folds: list[Fold]) -> bool:
@@ -150,9 +196,7 @@ def summarise(folds: list[Fold]) -> dict[str, Any]:
         key
         for fold in folds
         for first, model in zip(folds[0].models, fold.models, strict=True)
-        for change in differences(first.config, model.config)
-        # A fold of an earlier release lacks the keys that were added since.
-        if (key := change.split()[0]) in flatten(model.config)
+        for key in differences(first.config, model.config)
     }
     member_maes = np.mean([[one.scores["mae"] for one in fold.members] for fold in folds], axis=0)
     target, task = folds[0].target, folds[0].task

@@ -48,8 +48,13 @@ def obstacle(folds: list[Fold]) -> str | None:
                 f"the model of fold {fold.number} has learnt from a teacher "
                 f"({', '.join(fold.teachers)}), which has seen the Materials Project"
             )
+        if fold.sources:
+            return (
+                f"the model of fold {fold.number} has learnt from other data than its training "
+                f"rows ({', '.join(fold.sources)})"
+            )
     if missing := sorted(set(range(FOLDS)) - {fold.number for fold in folds}):
-        return f"there are no test predictions for fold {', '.join(map(str, missing))}"
+        return f"there is no score for fold {', '.join(map(str, missing))}"
     if (task := folds[0].task) is None:
         return f"{folds[0].target.name} on this data is not a Matbench task"
     for fold in folds:

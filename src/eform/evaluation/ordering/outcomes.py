@@ -14,10 +14,11 @@ from ase import Atoms
 from eform.errors import InputError, UnsupportedElementError, one_line
 from eform.jobs.pool import Pool, WorkerDied, WorkerHung, chunks
 from eform.potential.calculator import Calculator
-from eform.potential.domain import OutOfDepthWarning
-from eform.relax.ase_optimizers import Relaxed, RelaxSettings, relax
-from eform.relax.batches import relax_many
-from eform.structure.record import as_crystal
+from eform.potential.domain import OutOfDomainWarning
+from eform.relax.ase_optimizers import relax
+from eform.relax.batches import relax_all
+from eform.relax.options import RelaxOptions
+from eform.structure.record import Prediction, as_crystal
 
 Job = tuple[Atoms, str]
 Outcome = dict[str, Any]
@@ -28,7 +29,7 @@ _calculator: Any  # in a worker
 def run_jobs(
     jobs: Sequence[Job],
     make_calculator: Callable[[], object],
-    settings: RelaxSettings,
+    settings: RelaxOptions,
     workers: int,
     timeout: float,
     batch_rows: int = 1,
@@ -69,10 +70,10 @@ def _load(make_calculator: Callable[[], object]) -> None:
         _calculator = make_calculator()
     except Exception as error:
         raise InputError(f"the potential could not be loaded: {one_line(error)}") from None
-    warnings.simplefilter("ignore", OutOfDepthWarning)  # each row has its note instead
+    warnings.simplefilter("ignore", OutOfDomainWarning)  # each row has its note instead
 
 
-def _evaluate(settings: RelaxSettings, jobs: Mapping[int, Job]) -> dict[int, Outcome]:
+def _evaluate(settings: RelaxOptions, jobs: Mapping[int, Job]) -> dict[int, Outcome]:
     """A row's seconds are those since the one before it ended."""
     outcomes, started = {}, time.perf_counter()
     for key, end in _ends(jobs, settings):
@@ -82,8 +83,8 @@ def _evaluate(settings: RelaxSettings, jobs: Mapping[int, Job]) -> dict[int, Out
 
 
 def _ends(
-    jobs: Mapping[int, Job], settings: RelaxSettings
-) -> Iterator[tuple[int, Relaxed | Exception]]:
+    jobs: Mapping[int, Job], settings: RelaxOptions
+) -> Iterator[tuple[int, Prediction | Exception]]:
     """Several jobs must have one mode and an eform calculator."""
     keys, unfinished = list(jobs), dict(jobs)
     atoms, mode = jobs[keys[0]]
@@ -91,8 +92,14 @@ def _ends(
         if len(jobs) == 1:
             yield keys[0], relax(atoms, _calculator, mode, settings)
             return
-        limits = (settings.fmax, settings.steps, mode == "hydro")
-        for index, end in relax_many(_calculator.predictor, (jobs[k][0] for k in keys), *limits):
+        for index, end in relax_all(
+            _calculator.predictor,
+            (jobs[key][0] for key in keys),
+            settings,
+            _calculator.scale,
+            volume_only=mode == "hydro",
+            untrained_forces=True,
+        ):
             del unfinished[keys[index]]
             yield keys[index], end
     except Exception as error:
@@ -109,16 +116,16 @@ def _failure(reason: str) -> Outcome:
     return {"status": "error", "error": reason}
 
 
-def _outcome(end: Relaxed | Exception, seconds: float) -> Outcome:
+def _outcome(end: Prediction | Exception, seconds: float) -> Outcome:
     if isinstance(end, UnsupportedElementError):
         return {"status": "unsupported", "error": one_line(end)}
     if isinstance(end, Exception):
         return _failure(one_line(end))
     is_eform = isinstance(_calculator, Calculator)
-    notes = _calculator.predictor.doubts(as_crystal(end.atoms)) if is_eform else []
+    notes = _calculator.predictor.notes(as_crystal(end.atoms)) if is_eform else []
     return {
         "status": "done",
-        "energy": end.energy,
+        "energy": end.value,
         "converged": end.converged,
         "steps": end.steps,
         "volume_change": end.volume_change,

@@ -8,7 +8,6 @@ import json
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,12 @@ from eform.evaluation.ordering.outcomes import run_jobs
 from eform.jobs.resume import only_writer, require_same
 from eform.potential.ase_potential import Potential
 from eform.progress import logged_progress
-from eform.relax.ase_optimizers import MODES, RelaxSettings
+from eform.relax.ase_optimizers import MODES
+from eform.relax.options import RelaxOptions
 from eform.storage import atomic_path, naming_full_disk, read_record, write_json, write_text
 
 FORMAT = 1
+RELAX_KEYS = ("optimizer", "fmax", "steps")  # the protocol leaves no other option open
 MODEL_COPY = "model.safetensors"
 Row = dict[str, Any]
 
@@ -31,7 +32,7 @@ def run_potential(
     corpus: Corpus,
     modes: Sequence[str],
     out_dir: Path,
-    settings: RelaxSettings,
+    settings: RelaxOptions,
     *,
     relax_max_atoms: int | None = None,
     workers: int = 1,
@@ -122,14 +123,14 @@ def _record_plan(
     folder: Path,
     potential: Potential,
     corpus: Corpus,
-    settings: RelaxSettings,
+    settings: RelaxOptions,
     planned: dict[str, list[str]],
     resuming: bool,
 ) -> None:
     fixed = {
         "potential": potential.record["identity"],
         "corpus": {"name": corpus.name, "fingerprint": corpus.fingerprint},
-        "relax": asdict(settings),
+        "relax": {name: getattr(settings, name) for name in RELAX_KEYS},
     }
     named = potential.record.get("named")
     if resuming:
