@@ -121,7 +121,7 @@ def test_separate_runs_merge_with_one_set_of_unseen_rows(tmp_path):
     standings = collect(corpus, folders)
     board = standings.leaderboard.set_index("potential")
     assert board.rows.to_dict() == {"EMT": 4, "troubled": 3}
-    assert board.unseen_rows.to_dict() == {"EMT": 2, "troubled": 2}  # a lone Pd has no score
+    assert board.unseen_rows.to_dict() == {"EMT": 3, "troubled": 2}
     assert board.common_rows.tolist() == [3, 3]
     assert standings.comparisons.difference.tolist() == pytest.approx([0] * 6)
     with pytest.raises(InputError, match="another corpus"):

@@ -81,8 +81,9 @@ def collect(corpus: Corpus, out_dirs: Sequence[Path], seen_by: str | None = None
             elements.append(whole.assign(potential=name, mode=mode))
             line = {"potential": name, "mode": mode, **micro(whole), **_counts(own, mode)}
             line |= {"elements": len(whole), **_prefixed("macro", macro(whole))}
-            for label, scores in scored[name].items():
-                line |= _prefixed(label, {**micro(scores), "rows": int(scores.rows.sum())})
+            for label, mask in subsets.items():
+                count = int((own[mask].status == "done").sum())
+                line |= _prefixed(label, {**micro(scored[name][label]), "rows": count})
             in_order.append(line | {"corpus": corpus.name})
         in_order.sort(key=lambda line: -np.nan_to_num(line["mean_spearman"], nan=-2))
         lines += in_order

@@ -7,7 +7,7 @@ import pytest
 from hydra import compose, initialize_config_dir
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md")), *sorted(ROOT.glob("conf/*.yaml"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("conf/*.yaml"))]
 COMMAND = re.compile(r"^ *(?:python|eform) (train|evaluate|label)(?:\.py)? (.+)", re.MULTILINE)
 COMMANDS = [
     match for page in PAGES for match in COMMAND.findall(page.read_text().replace("\\\n", ""))
