@@ -34,10 +34,8 @@ class Comparison:
 def compare(data: DataSet, calculator: Any) -> list[Comparison]:
     """An eform model's energies are put on the scale of the labels, if both have a known one."""
     scales = calculator.scale if isinstance(calculator, Calculator) else None, data.target.scale
-    comparisons = []
-    for row in logged_progress(
-        map(data.table.row, range(len(data.table))), "Scoring", len(data.table)
-    ):
+    comparisons, count = [], len(data.table)
+    for row in logged_progress(map(data.table.row, range(count)), "Scoring", count):
         try:
             pairs, error = _pairs(row, calculator, scales), ""
         except Exception as failure:
