@@ -16,7 +16,7 @@ from ase.build import bulk
 from playwright.sync_api import sync_playwright
 from support import FIXTURES, ROOT, salt
 
-from eform.api import search
+import eform
 from eform.data.corpus_sources import CorpusSettings, open_corpus
 from eform.evaluation.forces import Comparison, summarise
 from eform.evaluation.matbench.scores import read_folds
@@ -101,6 +101,7 @@ def folder(tmp_path_factory, screened):
     (fold,) = read_folds(STORED / "run")
     rows = fold.rows.assign(prediction=fold.rows.target + 0.25, id=MARKUP)
     rows.loc[rows.index[:2], "prediction"] = np.nan
+    rows.loc[rows.index[2], ["seen", "prediction"]] = True, 50.0
     summary = json.loads((STORED / "run/metrics.json").read_text())
     matbench.write_report([replace(fold, rows=rows)], summary, folder / "matbench.html")
 
@@ -318,7 +319,7 @@ def test_new_crystals_get_the_diagrams_and_each_label_points_to_its_phase(visit,
 
 def test_a_search_shows_where_each_row_came_from_and_its_distance_with_the_finds(visit, folder):
     reference, output = ROOT / "examples/reference.extxyz", folder / "found"
-    table = search("KNaCl2", reference, effort=0.02, max_atoms=4, workers=1, output=output)
+    table = eform.search("KNaCl2", reference, effort=0.02, max_atoms=4, workers=1, output=output)
     page = visit("found/report")
     assert column(page, "came from") == list(table.origin)
     assert column(page, "with the finds") == [f"{x:z.3f}" for x in table.hull_distance_with_finds]
@@ -339,7 +340,7 @@ def test_ten_thousand_rows_stay_light(visit, folder, screened):
 
 def test_the_matbench_page_counts_scored_rows_and_has_one_unit(visit):
     page, (fold,) = visit("matbench"), read_folds(STORED / "run")
-    assert column(page, "rows", "#scores")[0] == str(len(fold.rows) - 2)
+    assert column(page, "rows", "#scores")[0] == str(len(fold.rows) - 3)
     assert set(column(page, "error", "#worst")) == {"250.0"}
     assert set(page.locator("th small").all_text_contents()) == {"meV/atom"}
 

@@ -1,14 +1,19 @@
 """The `report.html` of a run's folds."""
 
 import math
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold, published_folds, published_means
+from eform.evaluation.matbench.scores import (
+    Fold,
+    coverage,
+    mae_by_element,
+    published_folds,
+    published_means,
+)
 from eform.reports.pages import as_image, new_plot, number, parity_plot, periodic_table, write_page
 
 WORST_ROWS = 20
@@ -33,9 +38,7 @@ def write_report(folds: list[Fold], summary: dict[str, Any], path: Path) -> None
     rows = pd.concat(fold.scored_rows.assign(fold=fold.number) for fold in folds)
     rows["error"] = (rows.prediction - rows.target).abs()
     numbers, errors = [fold.number for fold in folds], ErrorUnit.of(folds)
-    calibrated = all(fold.is_calibrated for fold in folds)
-    holders = rows.assign(element=rows.formula.map(re.compile("[A-Z][a-z]?").findall))
-    maes = holders.explode("element").groupby("element").error.mean()
+    maes = pd.Series(mae_by_element(folds))
     write_page(
         path,
         "matbench.html",
@@ -46,9 +49,10 @@ def write_report(folds: list[Fold], summary: dict[str, Any], path: Path) -> None
         published={name: np.array(maes)[numbers] for name, maes in published_folds(folds).items()},
         published_means=published_means(folds),
         teachers=sorted({name for fold in folds for name in fold.teachers}),
+        sources=sorted({name for fold in folds for name in fold.sources}),
         networks=folds[0].config.get("members", 1),
         pretrained=any(model.config["init_from"] for fold in folds for model in fold.models),
-        coverage=(rows.error <= INTERVAL_STDS * rows["std"]).mean() if calibrated else None,
+        coverage=coverage(folds),
         scored={fold.number: len(fold.scored_rows) for fold in folds},
         parity=parity_plot(
             rows.target, rows.prediction, "DFT", folds[0].target.unit or errors.name
