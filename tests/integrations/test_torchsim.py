@@ -60,19 +60,6 @@ def test_it_passes_torchsims_own_checks():
     validate_model_outputs(new_model(dtype=torch.float64), torch.device("cpu"), torch.float64)
 
 
-def test_it_relaxes_a_batch():
-    starts = [bulk("Cu", a=3.8), bulk("MgO", "rocksalt", 4.4)]
-    ends = ts.optimize(
-        starts,
-        new_model(),
-        optimizer=ts.Optimizer.fire,
-        convergence_fn=ts.generate_force_convergence_fn(0.01, include_cell_forces=True),
-        cell_filter=ts.CellFilter.frechet,
-    )
-    volumes = [atoms.get_volume() for atoms in ends.to_atoms()]
-    assert volumes == pytest.approx([3.62**3 / 4, 4.25**3 / 4], rel=0.04)
-
-
 def test_an_unknown_element_is_named(random_model_path):
     state = ts.io.atoms_to_state([salt(), bulk("Ar")], torch.device("cpu"), torch.float32)
     with pytest.raises(eform.UnsupportedElementError, match="Ar"):

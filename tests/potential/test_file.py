@@ -73,7 +73,7 @@ def test_an_unknown_kind_or_weights_that_do_not_fit_are_named(random_model_path,
     model = read_model(random_model_path)
     for change, cause in (
         ({"kind": "os.system"}, r"network is 'os\.system', and this eform has eform"),
-        ({"settings": model.network.settings | {"blocks": 3}}, "do not fit"),
+        ({"settings": model.network.settings | {"blocks": 3}}, r"blocks\.2\.receive\.weight"),
     ):
         save_model(replace(model, network=model.network._replace(**change)), tmp_path / "model")
         with pytest.raises(eform.InputError, match=cause):

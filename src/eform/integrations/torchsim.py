@@ -41,7 +41,7 @@ class EformModel(ModelInterface):
         self.predictor.require_forces("TorchSim")
         self.scale = self.predictor.scale_for(scale or self.predictor.model.calculator_scale)
         engines: list[Any] = [member.engine for member in self.predictor.members]
-        self.networks = torch.nn.ModuleList(engine.network for engine in engines)
+        self.networks: Any = torch.nn.ModuleList(engine.network for engine in engines)
         self._device, self._dtype = torch.device(device), dtype
         self._compute_forces = self._compute_stress = True
         self._memory_scales_with = "n_atoms"  # each has the same number of edges
@@ -63,7 +63,9 @@ class EformModel(ModelInterface):
             self._cutoff, self._composition = FIRST_CUTOFF, composition
         graph = self._graph(numbers, batch, positions, cells, pbc)
         members = [energy_forces_virial(network, graph) for network in self.networks]
-        energies, forces, virial = (sum(one) / len(members) for one in zip(*members, strict=True))
+        energies, forces, virial = (
+            torch.stack(one).mean(dim=0) for one in zip(*members, strict=True)
+        )
         volume = cells.det().abs()[:, None, None]
         return {
             "energy": self._offsets.index_add(0, batch, energies),

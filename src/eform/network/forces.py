@@ -55,4 +55,4 @@ def forces_and_virial(
     return forces, (virial + virial.mT) / 2
 
 
-respond, Response = energy_forces_virial, EnergyForcesVirial  # BRIDGE
+respond = energy_forces_virial  # BRIDGE

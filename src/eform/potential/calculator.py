@@ -101,7 +101,7 @@ class Calculator(calculator.Calculator):
         return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        self.__dict__.update(state, _lock=threading.RLock())
 
     def _load(self, settings: dict[str, Any]) -> None:
         if isinstance(predictor := settings["model"], Predictor):

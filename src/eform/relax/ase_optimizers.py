@@ -15,7 +15,6 @@ from eform.errors import require
 from eform.relax.constraints import SYMMETRY_TOLERANCE, starting_point
 from eform.relax.options import Relaxed as Relaxed  # BRIDGE
 from eform.relax.options import RelaxOptions, check_runaway, check_size, moved_to
-from eform.relax.options import RunawayError as RunawayError  # BRIDGE
 from eform.structure.record import Prediction
 
 MODES = ("sp", "hydro", "full")

@@ -147,6 +147,3 @@ class _Curvature:
         move = self._scale * self.compliance(gradient - weights @ self._changes)
         mends = (self._products * weights - self._changes @ move) @ self._inverse
         return move + mends @ self._moves
-
-
-Descent = PreconLBFGS  # BRIDGE

@@ -18,7 +18,7 @@ OVERLAP = 0.6  # of the sum of covalent radii: no crystal has closer atoms
 
 def check_open_axes(crystal: Crystal) -> None:
     """Refuse an open axis along which the atoms would go on as a crystal, if it were periodic."""
-    for axis in np.flatnonzero(~crystal.pbc & crystal.cell.any(axis=1)):
+    for axis in np.flatnonzero(~crystal.pbc & crystal.cell.any(axis=1)).tolist():
         if _fills(crystal, axis):
             raise InputError(
                 f"the atoms fill the cell along its vector {'abc'[axis]}, where pbc is False: for "
@@ -28,7 +28,7 @@ def check_open_axes(crystal: Crystal) -> None:
 
 
 def _fills(crystal: Crystal, axis: int) -> bool:
-    closed = replace(crystal, pbc=crystal.cell.any(axis=1))
+    closed = replace(crystal, pbc=np.asarray(crystal.cell.any(axis=1)))
     try:
         check_geometry(closed)
     except InputError:  # the cell is a mere placeholder
