@@ -37,7 +37,7 @@ def measure(predictor: Predictor, crystals: list, labels: list[float], scale: st
         if not isinstance(one, eform.InputError):
             errors.append(convert(one.value, crystal, predictor.target.scale, scale) - label)
             stds.append(one.std)
-            doubted += bool(predictor.doubts(crystal))
+            doubted += bool(predictor.notes(crystal))
     counts = {"refused": len(crystals) - len(errors), "warned_of": doubted}
     return scores(np.array(errors), np.array(stds)) | counts
 

@@ -29,9 +29,6 @@ class OutOfDomainWarning(UserWarning):
     """The structure is unlike those on which the model's errors were measured."""
 
 
-OutOfDepthWarning = OutOfDomainWarning  # BRIDGE
-
-
 def has_vacuum(crystal: Crystal) -> bool:
     """Whether an axis is open, or an empty layer at least `VACUUM` thick lies along a cell face."""
     if not all(crystal.pbc.tolist()):

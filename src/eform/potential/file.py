@@ -28,7 +28,6 @@ from eform.structure.neighbors import GraphSettings
 FORMAT = newest(model_file.STEPS)
 FILE_NAME = "model.safetensors"
 MARK, BLANK = b"crc32:", b"00000000"
-EARLIER_SHIPPED = NAMED["matbench"].earlier  # BRIDGE
 ModelPath = str | PathLike[str] | None
 
 

@@ -223,9 +223,6 @@ class Predictor:
             notes.append(domain.YTTERBIUM if 0 < is_ytterbium.sum() < len(crystal) else None)
         return tuple(filter(None, notes))
 
-    def doubts(self, crystal: Crystal) -> list[str]:  # BRIDGE
-        return list(self.notes(crystal))
-
     def _outside_domain(self, crystal: Crystal) -> str | None:
         return domain.outside_domain(crystal, self._calibrations[0])
 

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 from ase import Atoms
 from ase.constraints import FixAtoms, FixSymmetry
@@ -13,8 +12,6 @@ from threadpoolctl import threadpool_limits
 
 from eform.errors import require
 from eform.relax.constraints import SYMMETRY_TOLERANCE, starting_point
-from eform.relax.options import Relaxed as Relaxed  # BRIDGE
-from eform.relax.options import RelaxOptions, check_runaway, check_size, moved_to
 from eform.structure.record import Prediction
 
 MODES = ("sp", "hydro", "full")
@@ -22,22 +19,11 @@ OPTIMIZERS = {"BFGS": BFGS, "FIRE": FIRE, "LBFGS": LBFGS}
 MAX_SERIAL_ATOMS = 200  # above this, the Hessian is large enough to keep threads busy
 
 
-@dataclass(frozen=True)
-class RelaxSettings:  # BRIDGE
-    optimizer: str = "BFGS"
-    fmax: float = 0.01
-    steps: int = 300
-
-    def __post_init__(self) -> None:
-        RelaxOptions(**vars(self))
-
-
 def relax(start: Atoms, calculator: object, mode: str, options: RelaxOptions) -> Prediction:
     """Relax a copy of `start`: nothing (`sp`), the volume (`hydro`) or everything (`full`).
 
     It keeps any of ASE's constraints. ASE's `LBFGS` stands in for the default optimiser.
     """
-    options = RelaxOptions(**vars(options))  # BRIDGE
     require(mode in MODES, f"unknown mode {mode!r}: choose from {', '.join(MODES)}")
     require(
         not (options.fix_symmetry and start.constraints),

@@ -125,8 +125,3 @@ def _concluded(predictor: Predictor, given: Atoms, end: Prediction, scale: str |
         notes=tuple(filter(None, notes)),
         energy_drop=before.value - after.value,
     )
-
-
-def relax_many(predictor, structures, fmax=0.01, steps=300, volume_only=False):  # type: ignore # BRIDGE
-    options = RelaxOptions(fmax, steps, optimizer="BFGS")
-    return relax_all(predictor, structures, options, "own", volume_only, True)

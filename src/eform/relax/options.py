@@ -7,7 +7,6 @@ import numpy as np
 from ase import Atoms
 
 from eform.errors import InputError, require
-from eform.structure.record import Prediction
 
 PRECONDITIONED = "PRECON"
 OPTIMIZER_NAMES = (PRECONDITIONED, "BFGS", "FIRE", "LBFGS")
@@ -48,12 +47,6 @@ class RelaxOptions:
             not (self.pressure and self.fix_cell),
             "a pressure does nothing to a fixed cell: leave out one of the two",
         )
-
-
-class Relaxed(Prediction):  # BRIDGE
-    @classmethod
-    def between(cls, start: Atoms, end: Atoms, energy: float, converged: bool, steps: int):  # type: ignore
-        return cls.relaxed(start, end, energy / len(end), converged, steps)
 
 
 def check_size(atoms: Atoms, options: RelaxOptions) -> None:

@@ -82,10 +82,6 @@ class Prediction:
             displacement=float(np.sqrt(np.square(moves @ end.cell.array).sum(axis=1).mean())),
         )
 
-    @property
-    def energy(self) -> float:  # BRIDGE
-        return self.value
-
 
 def as_crystal(structure: Any) -> Crystal:
     """Convert ASE `Atoms` or a pymatgen `Structure`; disorder is an error."""
