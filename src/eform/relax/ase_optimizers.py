@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from eform.errors import require
 from eform.relax.constraints import SYMMETRY_TOLERANCE, starting_point
+from eform.relax.options import RelaxOptions, check_runaway, check_size, moved_to
 from eform.structure.record import Prediction
 
 MODES = ("sp", "hydro", "full")
