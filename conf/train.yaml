@@ -98,9 +98,10 @@ replay:                # a further batch, labelled by init_from itself, so that 
   enabled: null        # null: if init_from has learnt forces, and nothing else would keep them
   path: null           # structure files to disturb and label; null makes up simple crystals
   frames: 2000
-  batch_atoms: 64
+  rattle: 0.2          # Å, at most; a few frames go 2.5 times as far
+  batch_atoms: 128
   energy_weight: 0.5
-  force_weight: 0.25
+  force_weight: 0.5
   virial_weight: 0.1
   relative_weight: 0.0
   hot_force: 1.0

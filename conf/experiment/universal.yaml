@@ -31,12 +31,25 @@ teacher:
     labels/small: 0
     near_rest: 0.5
     near_rest/small: 0
-sources:
-  dft:
-    path: null  # null leaves this source out
+sources:  # one whose path is null is left out
+  dft:  # crystals unlike the data set's, whose held-out frames widen the error bars
+    path: null
     data: {group: id}
     batch_atoms: 64
     energy_weight: 0.3
     force_weight: 0.1
     virial_weight: 0.05
+  gpaw:  # labels/gpaw: a few small cells, where the teachers fail
+    path: null
+    batch_atoms: 8
+    held_out: 0.0
+    energy_weight: 0.1
+    force_weight: 0.02
+    virial_weight: 0.02
+  phonondb:  # labels/phonondb: forces alone
+    path: null
+    batch_atoms: 64
+    held_out: 0.02
+    force_weight: 0.15
+    relative_weight: 0.015
 trainer: {validations: 40, checkpoint_minutes: 5.0}

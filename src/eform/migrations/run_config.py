@@ -29,7 +29,7 @@ _FORMAT_1: Record = {
     "forces": dict(zip(_WEIGHTS, (2.0, 1.0, 0.3, 0.0, 3.0), strict=True)),
     "teacher": {"shards": [], "batch_atoms": 256, "held_out": 0.02, "repeats": {}}
     | dict(zip(_WEIGHTS, (0.3, 0.3, 0.1, 0.0, 1.0), strict=True)),
-    "replay": {"enabled": False, "path": None, "frames": 2000, "batch_atoms": 64}
+    "replay": {"enabled": False, "path": None, "frames": 2000, "rattle": 0.08, "batch_atoms": 64}
     | dict(zip(_WEIGHTS, (0.5, 0.25, 0.1, 0.0, 1.0), strict=True)),
     "walls": {"pairs": 0, "weight": 0.05},
     "sources": {},

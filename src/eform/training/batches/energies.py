@@ -24,7 +24,7 @@ def scale_shifts(data: DataSet, scale: str | None) -> np.ndarray:
     if scale == data.target.scale:
         return np.zeros(len(data.table))
     # A correction must not jump between the frames of a run, so theirs goes by the formula.
-    work = partial(_shifts, data.folder, data.target.scale, scale, data.learns_slopes)
+    work = partial(_shifts, data.folder, data.target.scale, scale, data.learns_forces)
 
     def build(into: Path) -> None:
         starts = range(0, len(data.table), CHUNK_ROWS)

@@ -52,10 +52,10 @@ def replay_frames(settings: RunSettings, start: Model, elements: list[int]) -> F
     def build(into: Path) -> None:
         alone = Model(start.network, start.graph, start.elements, {"relaxes": True})
         predictor = Predictor(alone, engine=settings.trainer.engine)
-        CrystalTable.from_rows(_rows(predictor, given, elements, count)).save(into)
+        CrystalTable.from_rows(_rows(predictor, given, elements, count, options.rattle)).save(into)
 
     count = options.frames + math.ceil(HELD_OUT_SHARE * options.frames)
-    key = ["replay", weights.hexdigest(), elements, count]
+    key = ["replay", weights.hexdigest(), elements, count, options.rattle]
     table = CrystalTable.open(cached_folder("tables", key, build))
     is_learnt = table.ids.astype(int) < options.frames
     return Frames(table, np.flatnonzero(is_learnt), np.flatnonzero(~is_learnt), start.graph)
@@ -74,14 +74,14 @@ def _read(path: Path, elements: list[int]) -> list[Crystal]:
 
 
 def _rows(
-    predictor: Predictor, given: list[Crystal], elements: list[int], count: int
+    predictor: Predictor, given: list[Crystal], elements: list[int], count: int, rattle: float
 ) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     for number in range(count):
         parent = given[rng.integers(len(given))] if given else _invent(predictor, elements, rng)
         if parent is None:
             continue
-        crystal = draw_disturbance(len(parent), SpringSettings(), rng).apply(parent)
+        crystal = draw_disturbance(len(parent), SpringSettings(rattle=rattle), rng).apply(parent)
         (result,) = predictor.evaluate([crystal], forces=True)
         if not isinstance(result, InputError) and result.virial is not None:
             stress = result.virial / crystal.volume

@@ -70,9 +70,9 @@ def calibrate(
     return calibration | _error_bars(predictor, held_out or [(table, split.validation)])
 
 
-def supported(model: Model, table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    """A mask of the rows whose elements the model knows."""
-    return np.asarray(~np.delete(table.compositions(rows), model.elements, axis=1).any(axis=1))
+def only_of(elements: list[int], table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """A mask of the rows that have no other elements."""
+    return np.asarray(~np.delete(table.compositions(rows), elements, axis=1).any(axis=1))
 
 
 def structure_keys(table: CrystalTable) -> np.ndarray:
@@ -111,7 +111,9 @@ def _learnt_elsewhere(model: Model, table: CrystalTable, rows: np.ndarray) -> bo
 def _error_bars(predictor: Predictor, parts: Sequence[Rows]) -> dict[str, np.ndarray]:
     crystals, labels, folds = [], np.zeros(0), np.zeros(0, int)
     for table, rows in parts:
-        rows = rows[np.isfinite(table.labels[rows]) & supported(predictor.model, table, rows)]
+        rows = rows[
+            np.isfinite(table.labels[rows]) & only_of(predictor.model.elements, table, rows)
+        ]
         crystals += [table.crystal(row) for row in rows]
         labels, folds = np.r_[labels, table.labels[rows]], np.r_[folds, _folds(table, rows)]
     surveys = [_survey(member, crystals, predictor.batch_atoms) for member in predictor.members]

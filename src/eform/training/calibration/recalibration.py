@@ -40,7 +40,11 @@ def recalibrated(model: Model, data: DataSet, device: str = "cpu") -> Model:
     model = replace(
         model, provenance=provenance, calibration=calibrate(model, table, split, device) | kept
     )
-    if model.provenance.get("relaxes") and model.target.is_energy and not table.has_slopes:
+    if (
+        model.provenance.get("relaxes")
+        and model.target.is_energy
+        and not table.has_forces_or_stress
+    ):
         added = relaxing_std(Predictor(model, device), table, split.validation)
         if added is not None:
             model.calibration["relaxing_std"] = np.array(added)

@@ -192,6 +192,7 @@ class ReplaySettings:
     virial_weight: float = default("replay.virial_weight")
     relative_weight: float = default("replay.relative_weight")
     hot_force: float | None = default("replay.hot_force")
+    rattle: float = default("replay.rattle")
 
     def __post_init__(self) -> None:
         _check_terms(self, "replay")

@@ -11,13 +11,15 @@ from eform.potential.file import read_model
 from eform.potential.model import Model
 from eform.potential.predictor import Predictor
 from eform.potential.scales import SCALES, convert
-from eform.training.calibration.fit import supported
+from eform.training.calibration.fit import only_of
 
 log = logging.getLogger(__name__)
 SAMPLE_ROWS, SAMPLE_ATOMS = 100, 4000
-# Well above the potential's own errors at a DFT minimum, and those of another functional.
-MOVING_FORCE, MOVING_VIRIAL = 0.3, 0.6  # RMS in eV/Å; the largest component in eV/atom
-MOVING_SHARE = 0.15
+# The RMS force in eV/Å, and the largest component of the virial in eV/atom. Relaxed crystals
+# stay below these, even with the potential's errors and another functional: half of them below the
+# first pair, and nearly all below the second.
+TYPICAL_AT_REST, MOST_AT_REST = (0.12, 0.5), (0.45, 0.9)
+OUTLIERS = 0.15
 
 
 def _potential(base: Model | None) -> Model:
@@ -38,7 +40,7 @@ def check_labels(
     if not (settings.check_labels and data.target.is_energy) or _is_published(data):
         return
     table, predictor = data.table, Predictor(_potential(base))
-    rows = sample_rows(table, rows[supported(predictor.model, table, rows)])
+    rows = sample_rows(table, rows[only_of(predictor.model.elements, table, rows)])
     old, new = predictor.target.scale, data.target.scale
     same_scale = {old, new} <= set(SCALES)
     crystals = [table.crystal(row) for row in rows]
@@ -55,24 +57,27 @@ def check_labels(
 
 def are_relaxed(data: DataSet, rows: np.ndarray, base: Model | None) -> bool:
     """Whether these rows, whose own forces do not deny it, are minima."""
-    table, share = data.table, 0.0 if len(rows) else 1.0
+    table, are_minima = data.table, len(rows) > 0
     rows = rows[np.isnan(table.largest_forces()[rows])]
     if len(rows) and not _is_published(data):
         predictor = Predictor(_potential(base))
         rows = np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS]
-        rows = rows[supported(predictor.model, table, rows)]
+        rows = rows[only_of(predictor.model.elements, table, rows)]
         rows = rows[: 1 + np.searchsorted(np.cumsum(table.sizes[rows]), SAMPLE_ATOMS)]
-        moving = [
-            np.sqrt(np.mean(one.forces**2)) > MOVING_FORCE
-            or np.abs(one.virial).max() > MOVING_VIRIAL * len(one.forces)
+        sizes = [
+            (np.sqrt(np.mean(one.forces**2)), np.abs(one.virial).max() / len(one.forces))
             for one in predictor.results(map(table.crystal, rows), forces=True)
             if not isinstance(one, InputError) and one.forces is not None and one.virial is not None
         ]
-        share = float(np.mean(moving)) if moving else 1.0
-    if share > MOVING_SHARE:
-        log.info(
-            "%.0f%% of the structures in %s do not look relaxed, so the model learns energies "
-            "alone, and will refuse to relax. If they are all minima, set springs.enabled=true",
-            *(100 * share, data.name),
+        are_minima = bool(
+            sizes
+            and (np.median(sizes, axis=0) < TYPICAL_AT_REST).all()
+            and np.greater(sizes, MOST_AT_REST).any(axis=1).mean() <= OUTLIERS
         )
-    return share <= MOVING_SHARE
+    if not are_minima:
+        log.info(
+            "The structures in %s do not look relaxed, so the model learns energies alone, and "
+            "will refuse to relax. If they are all minima, set springs.enabled=true",
+            data.name,
+        )
+    return are_minima

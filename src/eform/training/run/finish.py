@@ -43,7 +43,11 @@ def finished_model(
         never_learnt = np.r_[never_learnt, still]
     model.calibration = bare.calibration = calibrate(bare, table, split, device, held_out, others)
     model.calibration[HELD_OUT] = np.unique(never_learnt)
-    if plan.settings.measure_relaxing and model.provenance["relaxes"] and not table.has_slopes:
+    if (
+        plan.settings.measure_relaxing
+        and model.provenance["relaxes"]
+        and not table.has_forces_or_stress
+    ):
         added = relaxing_std(Predictor(bare, device), own.table, own.held_out)
         if added is not None:
             model.calibration["relaxing_std"] = np.array(added)

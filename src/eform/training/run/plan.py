@@ -192,7 +192,7 @@ def _terms(
 ) -> dict[str, bool]:
     """Where forces come from if no label has them: the starting model, or else a Morse model."""
     morse, replay = settings.springs.enabled, settings.replay.enabled
-    has_forces = data.learns_slopes or settings.teacher.folders or settings.sources
+    has_forces = data.learns_forces or settings.teacher.folders or settings.sources
     needs_forces = data.target.is_energy and not has_forces
     base_has_forces = base is not None and bool(base.provenance.get("forces"))
     if replay is None:

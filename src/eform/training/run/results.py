@@ -14,7 +14,7 @@ from eform.potential.predictor import Predictor
 from eform.progress import logged_progress
 from eform.storage import write_csv
 from eform.structure.record import MAX_ATOMIC_NUMBER
-from eform.training.calibration.fit import supported
+from eform.training.calibration.fit import only_of
 from eform.training.calibration.leaks import seen_test_rows
 from eform.training.run.plan import Plan
 
@@ -40,7 +40,7 @@ def score(model: Model, device: str, plan: Plan, shifts: np.ndarray) -> dict[str
             seen = seen_test_rows(plan.base, data.table, split)
         scores[name] = _write(predictor, data, rows, shifts[rows], seen, path)
         if guesses:
-            guessed = rows[~supported(model, data.table, rows)]
+            guessed = rows[~only_of(model.elements, data.table, rows)]
             scores[name]["guessed"] = data.table.ids[guessed].tolist()
         if name == "test":
             scores[name]["seen_by_init"] = int(seen.sum())
@@ -62,16 +62,16 @@ def _write(
     starting model has `seen` are marked, and count in no score. If forces are learnt, the scores
     hold the MAEs of force components in eV/Å and of stress components in eV/Å³ too.
     """
-    table, known = data.table, supported(predictor.model, data.table, rows)
+    table, known = data.table, only_of(predictor.model.elements, data.table, rows)
     values, stds = np.full((2, len(rows)), np.nan)
     components: dict[str, list[np.ndarray]] = {"force_mae": [], "stress_mae": []}
-    results = predictor.results(map(table.crystal, rows[known]), forces=data.learns_slopes)
+    results = predictor.results(map(table.crystal, rows[known]), forces=data.learns_forces)
     places = logged_progress(np.flatnonzero(known), f"Writing {path.name}", int(known.sum()))
     for place, result in zip(places, results, strict=True):
         if isinstance(result, InputError):
             raise InputError(f"row {table.ids[rows[place]]}: {result}")
         values[place], stds[place] = result.value - shifts[place], result.std
-        if data.learns_slopes and not seen[place]:
+        if data.learns_forces and not seen[place]:
             row = table.row(rows[place])
             if row.forces is not None:
                 components["force_mae"].append((result.forces - row.forces).ravel())

@@ -22,7 +22,7 @@ from eform.training.batches.energies import fit_zero, less_zero, on_scale, scale
 from eform.training.batches.frames import Frames
 from eform.training.batches.replay import replay_frames
 from eform.training.batches.sources import file_frames, shard_folders, shard_frames
-from eform.training.calibration.fit import supported
+from eform.training.calibration.fit import only_of
 from eform.training.calibration.leaks import row_hashes
 from eform.training.eform_network import start as networks_of
 from eform.training.losses.pooling import fit_target
@@ -60,7 +60,7 @@ def prepare(plan: Plan) -> Start:
         target = Target("energy" if scale == "total" else "e_form", scale=scale)
     shifts = scale_shifts(data, target.scale)
     table = on_scale(data, shifts)
-    graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_slopes)
+    graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_forces)
     train, held_out = (
         rows if graphs.forces else rows[np.isfinite(table.labels[rows])]
         for rows in (split.train, split.validation)
@@ -86,7 +86,11 @@ def prepare(plan: Plan) -> Start:
         frames = sources[name]
         free_zeros[name] = sorted(aligned.intersection(frames.elements))
         zeros[name] = _source_zero(name, frames, free_zeros[name], model, plan)
-        sources[name] = replace(frames, table=less_zero(frames.table, zeros[name]))
+        # The source's zero is known only for the elements of its own training frames.
+        held_out = frames.held_out[only_of(frames.elements, frames.table, frames.held_out)]
+        sources[name] = replace(
+            frames, table=less_zero(frames.table, zeros[name]), held_out=held_out
+        )
         aligned.update(frames.elements)
     if plan.base and settings.replay.enabled:
         sources["replay"] = replay_frames(settings, model, plan.base.elements)
@@ -172,7 +176,7 @@ def _shift(
 
 
 def _for_networks(frames: Frames, model: Model) -> Frames:
-    rows = frames.held_out[supported(model, frames.table, frames.held_out)]
+    rows = frames.held_out[only_of(model.elements, frames.table, frames.held_out)]
     return replace(frames, table=less_zero(frames.table, model.reference_energies), held_out=rows)
 
 
@@ -185,7 +189,12 @@ def _source_zero(
     """
     rows = _sample(frames, plan.settings.seed)
     values = Probe(model.networks, plan.settings).values(model.target, frames, rows)
-    zero = fit_zero(frames.table, rows, frames.table.labels[rows] - values)
+    excess = frames.table.labels[rows] - values
+    zero = fit_zero(frames.table, rows, excess)
+    # A large data set has a few failed calculations, which would throw a rare element off.
+    rest = less_zero(frames.table, zero).labels[rows] - values
+    is_sound = np.abs(rest) < OTHER_ZERO
+    zero += fit_zero(frames.table, rows[is_sound], rest[is_sound])
     new = np.setdiff1d(frames.elements, shared)
     is_other = len(shared) > 0 and np.median(np.abs(zero[shared])) > OTHER_ZERO
     require(
@@ -197,8 +206,8 @@ def _source_zero(
     is_new = np.isin(np.arange(len(zero)), new)
     for network in model.networks:
         networks_of.shift_energies(network, zero * is_new)
-    # On the same zero, the fit would only show the starting model's errors.
-    return np.asarray(zero * ~is_new * is_other)
+    # On the same zero, a small fitted value only shows the starting model's errors.
+    return np.asarray(zero * ~is_new * (is_other | (np.abs(zero) > OTHER_ZERO)))
 
 
 def _rows_seen(plan: Plan, sources: dict[str, Frames]) -> np.ndarray:
@@ -220,9 +229,9 @@ def _provenance(plan: Plan) -> dict[str, Any]:
         taught += [one for one in teachers(folders) if one not in taught]
     files += [one.provenance for one in plan.files.values() if one.provenance not in files]
     forces = {
-        "data": data.learns_slopes,
+        "data": data.learns_forces,
         "teacher": bool(shard_folders(settings)),
-        "sources": any(one.learns_slopes for one in plan.files.values()),
+        "sources": any(one.learns_forces for one in plan.files.values()),
         "springs": bool(settings.springs.enabled),
         "replay": bool(settings.replay.enabled and before.get("relaxes")),
     }
