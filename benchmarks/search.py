@@ -191,10 +191,15 @@ def known(bench: Bench) -> None:
     exact = [reference.crystal(row).to_atoms() for row in rows]
     disturbed = [perturbed(atoms, rng.choice([0.96, 1.04]), 0.05, rng) for atoms in exact]
     energies = eform.predict(exact, bench.options.model, SCALE).e_form
-    for name, starts in (("as they are", exact), ("scaled by 4% and rattled by 0.05 Å", disturbed)):
-        table = eform.screen(starts, reference, relax=True, **bench.keywords).dropna(
-            subset="e_form"
-        )
+    # The last no longer start as the reference has them, so only their ends can be recognised.
+    relaxed = eform.relax(disturbed, rattle=0.05, **bench.keywords).atoms.dropna().to_dict()
+    for name, starts in (
+        ("as they are", exact),
+        ("scaled by 4% and rattled by 0.05 Å", disturbed),
+        ("the same, but relaxed beforehand", relaxed),
+    ):
+        table = eform.screen(starts, reference, relax=True, **bench.keywords)
+        table = table.dropna(subset="e_form")
         falls = energies[table.source.astype(int)].to_numpy() - table.e_form
         counts = Counter(zip(falls < CLAIM, table.known, strict=True))
         print(
@@ -252,7 +257,7 @@ def main() -> None:
     options.count = count if options.count is None else options.count
     if options.task == "formulas" and options.count and not options.teacher:
         parser.error("formulas needs --teacher")
-    warnings.simplefilter("ignore", eform.OutOfDomainWarning)
+    warnings.simplefilter("ignore", UserWarning)  # the notes of single structures
     task(Bench(options))
 
 

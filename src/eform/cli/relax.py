@@ -115,6 +115,7 @@ def _absolute(path: Path) -> Path:
 
 def _write(path: Path, ends: Sequence[tuple[str, Prediction]], quantity: str) -> None:
     for source, end in ends:
+        assert end.atoms is not None
         end.atoms.info.setdefault("source", source)
         held = ", keeping the file's constraints" if end.atoms.constraints else ""
         print(

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -146,7 +145,8 @@ class Job:
     def _row(self, given: Atoms, outcome: Record, rough: bool) -> Row | InputError:
         if "refused" in outcome:
             return InputError(outcome["refused"])
-        found, crystal = outcome | {"notes": tuple(outcome["notes"])}, as_crystal(given)
+        found: Record = outcome | {"notes": tuple(outcome["notes"])}
+        crystal = as_crystal(given)
         if "cell" in found:
             geometry = (np.array(found.pop(name)) for name in ("positions", "cell"))
             crystal = Crystal(crystal.numbers, *geometry)
@@ -197,9 +197,11 @@ def _outcome(predictor: Predictor, given: Crystal, end: Prediction, rough: bool)
     return outcome
 
 
-def _as_record(options: RelaxOptions | None) -> dict[str, Any] | None:
+def _as_record(options: RelaxOptions | None) -> Record | None:
+    if options is None:
+        return None
     # A setting may be one of NumPy's numbers, which JSON does not take.
-    return options and {name: np.asarray(value).item() for name, value in vars(options).items()}
+    return {name: np.asarray(value).item() for name, value in vars(options).items()}
 
 
 def _kind(shard: Record) -> str:

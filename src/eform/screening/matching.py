@@ -44,9 +44,11 @@ class Shape:
         bins = (kinds[first] * len(elements) + kinds[second]) * len(RADII) + distances // (
             STEP * unit
         )
-        sums = np.bincount(bins.astype(int), minlength=len(elements) ** 2 * len(RADII))
+        histogram = np.bincount(bins.astype(int), minlength=len(elements) ** 2 * len(RADII))
         sums = (
-            sums.reshape(-1, len(RADII)) @ PEAKS / np.sqrt(np.outer(counts, counts)).reshape(-1, 1)
+            histogram.reshape(-1, len(RADII))
+            @ PEAKS
+            / np.sqrt(np.outer(counts, counts)).reshape(-1, 1)
         )
         return np.asarray(sums.ravel() / (np.linalg.norm(sums) or 1))
 

@@ -105,7 +105,7 @@ def _mark_known(families: dict[Shape, list[Row]], hull: Hull) -> None:
             gaps = {one: abs(reference.energies[known[one]] - energy) for one in known}
             starts = (matching(Shape(as_crystal(row.given)), [*known]) for row in family)
             near = [one for one in known if gaps[one] < NEAR_REFERENCE]
-            ids = next(filter(None, starts), None) or matching(shape, near, near=True)
+            ids = next(filter(None, starts), []) or matching(shape, near, near=True)
         for row in family:
             row.reference_match = "; ".join(ids) or None
 

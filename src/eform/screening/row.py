@@ -79,7 +79,11 @@ class Row:
     def cells(self) -> dict[str, Any]:
         low, high = (None, None) if self.std is None else interval(self.e_form, self.std)
         growth = self.crystal.volume / self.given.get_volume() - 1
-        held = self.relaxed and self.given.constraints and "relaxed under its file's constraints"
+        held = (
+            "relaxed under its file's constraints"
+            if self.relaxed and self.given.constraints
+            else ""
+        )
         cells = vars(self) | {
             "formula": self.crystal.formula,
             "volume_change": growth if self.relaxed else None,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase import Atoms
 
 from eform.errors import InputError, require
 from eform.io.inputs import read_inputs
@@ -50,7 +51,8 @@ def run_screen(
     output = job.folder and job.folder.output.resolve()
     # The output may lie among the candidates. It is read only if the user names a part of it.
     own = output if output and not any(output in path.parents for path in named) else None
-    sources, structures = [], []
+    sources: list[str] = []
+    structures: list[Atoms] = []
     for _, entry in read_inputs(inputs):
         if own and entry.path and is_output(entry.path, own):
             continue

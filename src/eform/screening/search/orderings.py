@@ -112,7 +112,8 @@ class Disordered:
         found: list[Atoms] = []
         for matrix in self._distinct_supercells(size):
             cell, kinds = self.parent * matrix, np.repeat(self.kinds, size)
-            images, seen = _permutations(cell), set()
+            images = _permutations(cell)
+            seen: set[bytes] = set()
             order = np.argsort(kinds, kind="stable")
             for parts in product(*map(_arrangements, counts)):
                 numbers = np.zeros(sites, dtype=np.uint8)
@@ -226,7 +227,7 @@ def _supercells(size: int) -> Iterator[np.ndarray]:
 
 
 def _operations(structure: Structure) -> Sequence[Any]:
-    return SpacegroupAnalyzer(structure, 0.02).get_symmetry_operations()  # type: ignore[no-any-return]
+    return SpacegroupAnalyzer(structure, 0.02).get_symmetry_operations()
 
 
 def _permutations(cell: Structure) -> np.ndarray:
