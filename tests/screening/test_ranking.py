@@ -39,6 +39,17 @@ def test_a_crystal_that_started_as_or_ended_near_the_reference_s_is_known(hull):
     assert rank([row("far below", distorted, -2.2)], hull, 0.05)[0].reference_match is None
 
 
+def test_a_crystal_that_the_reference_s_relaxes_to_is_known(hull):
+    (stretched := ROCK_SALT.copy()).set_cell(ROCK_SALT.cell @ np.diag([1.2, 1, 1]), True)
+
+    def match(end, e_form):
+        rows = rank([row("a", stretched, -2.01)], hull, 0.05, lambda _: [row("", end, e_form)])
+        return rows[0].reference_match
+
+    assert match(stretched, -2.012) == "known"
+    assert (match(ROCK_SALT, -2.012), match(stretched, -2.04)) == (None, None)
+
+
 def test_candidates_compete_but_neither_a_known_crystal_nor_a_hole_moves_the_hull(hull):
     rows = [
         row("hole", bulk("NaCl", "wurtzite", 3.0), -3.0, notes=(TOO_DENSE,)),

@@ -80,7 +80,8 @@ def test_a_stopped_search_goes_on_to_the_table_of_its_seed(tmp_path, monkeypatch
     assert "began with search.effort=0.02" in capsys.readouterr().err
     relaxed.clear()
     assert run("search", [*arguments, "--output=out", "--workers=1"]) == 0
-    assert (len(relaxed), read_csv("out/screen.csv")) == (len(lost), read_csv("whole/screen.csv"))
+    assert 0 < len(relaxed) <= len(lost)  # two stages may share a structure
+    assert read_csv("out/screen.csv") == read_csv("whole/screen.csv")
     assert run("search", [*arguments, "--output=other", "--workers=1", "--seed=1"]) == 0
     assert read_csv("other/screen.csv") != read_csv("whole/screen.csv")
 

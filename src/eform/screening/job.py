@@ -119,6 +119,9 @@ class Job:
             self._row(atoms, outcomes[k], rough) for k, atoms in zip(keys, structures, strict=True)
         ]
 
+    def relax_known(self, structures: Sequence[Atoms]) -> list[Row | InputError]:
+        return self.evaluate(structures, self.settings.relax, "Relaxing known crystals")
+
     def _run(self, header: Record, shards: list[Shard], total: int) -> Iterator[Record]:
         settings, folder = self.settings, self.folder
         work = partial(run_shard, self.source, header, folder)

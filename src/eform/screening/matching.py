@@ -24,6 +24,7 @@ SAME = StructureMatcher(ltol=0.1, stol=0.15, angle_tol=5)
 # For crystals whose energies agree too.
 NEAR = StructureMatcher(ltol=0.2, stol=0.3, angle_tol=5, attempt_supercell=True)
 SAME_GAP, NEAR_GAP = 0.3, 0.6  # between two fingerprints that are worth their matcher's time
+ALIKE_GAP = 0.06  # a rattle of 0.05 Å moves a fingerprint about this far
 
 
 class Shape:

@@ -1,26 +1,19 @@
-"""Rank rows on a hull, mark those that are nothing new, and say how likely the others are."""
+"""Rank rows on a hull, and say how likely each is to lie near it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
 
 import numpy as np
 
-from eform.errors import printable
 from eform.potential.uncertainty import probability_within
-from eform.screening.matching import Shape
+from eform.screening.novelty import Families, Relax, find_duplicates, find_known
 from eform.screening.row import Row
-from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 
-# In eV/atom. Two relaxed crystals are one if they have the same shape and lie within the first,
-# or nearly the same shape and lie within the second. The third allows for the model's error.
-SAME_MINIMUM, SAME_ENERGY, NEAR_REFERENCE = 0.01, 0.002, 0.05
 MAX_RIVALS, DRAWS = 200, 500
 
 
-def rank(rows: Iterable[Row], hull: Hull, within: float) -> list[Row]:
+def rank(rows: Iterable[Row], hull: Hull, within: float, relax: Relax | None = None) -> list[Row]:
     """The rows, best first, with all but the short list's columns. Those with no rank are last."""
     rows = sorted(rows, key=_system)
     for row in rows:
@@ -30,9 +23,9 @@ def rank(rows: Iterable[Row], hull: Hull, within: float) -> list[Row]:
     for number, row in enumerate(rows, 1):
         row.rank, row.within = None if row.hull_distance is None else number, within
         by_formula[row.crystal.formula].append(row)
-    for group in by_formula.values():
-        families = _families(sorted(group, key=lambda row: row.e_form))
-        _mark_known(families, hull)
+    formulas = [find_duplicates(group) for group in by_formula.values()]
+    find_known(formulas, hull, relax)
+    for families in formulas:
         _allow_for_selection(families)
     _compete([row for row in rows if row.rank], hull)
     for row in rows:
@@ -69,48 +62,7 @@ def _place(row: Row, hull: Hull) -> None:
     row.reference_lowest, row.above_reference_lowest = found.lowest_id, found.above_lowest
 
 
-def _families(group: list[Row]) -> dict[Shape, list[Row]]:
-    """The rows of each distinct crystal. `group` has one formula, and ascends in energy."""
-    families: dict[Shape, list[Row]] = {}
-    for row in group:
-        shape = Shape(row.crystal)
-        same, near = (
-            [one for one, (first, *_) in families.items() if row.e_form - first.e_form < gap]
-            for gap in ((SAME_MINIMUM, SAME_ENERGY) if row.relaxed else (math.inf, -math.inf))
-        )
-        twin = next((same[index] for index in shape.matches(same)), None)
-        twin = twin or next((near[index] for index in shape.matches(near, near=True)), None)
-        if twin:
-            row.duplicate_of = families[twin][0].source
-        families.setdefault(twin or shape, []).append(row)
-    return families
-
-
-def _mark_known(families: dict[Shape, list[Row]], hull: Hull) -> None:
-    """A crystal is known if it is, lies near, or relaxed from one of the reference's."""
-    reference = hull.reference
-    listed = reference.rows_like(next(iter(families)).crystal)
-    known = {Shape(one): index for index in listed if (one := reference.crystal(index)) is not None}
-    for row in chain(*families.values()) if listed and not known else ():
-        row.may_be_known = (row.above_reference_lowest or 0) > -NEAR_REFERENCE
-
-    def matching(shape: Shape, among: list[Shape], near: bool = False) -> list[str]:
-        found = shape.matches(among, near)
-        return [printable(str(reference.ids[known[among[index]]])) for index in found]
-
-    for shape, family in families.items() if known else ():
-        ids = matching(shape, [*known])
-        if not ids and family[0].relaxed:
-            energy = hull.formation_energy(shape.crystal, family[0].e_form)
-            gaps = {one: abs(reference.energies[known[one]] - energy) for one in known}
-            starts = (matching(Shape(as_crystal(row.given)), [*known]) for row in family)
-            near = [one for one in known if gaps[one] < NEAR_REFERENCE]
-            ids = next(filter(None, starts), []) or matching(shape, near, near=True)
-        for row in family:
-            row.reference_match = "; ".join(ids) or None
-
-
-def _allow_for_selection(families: dict[Shape, list[Row]]) -> None:
+def _allow_for_selection(families: Families) -> None:
     rivals = [family for family in families.values() if not family[0].out_of_domain][:MAX_RIVALS]
     energies = [family[0].e_form for family in rivals]
     stds = [family[0].std or 0.0 for family in rivals]

@@ -79,7 +79,7 @@ def run_screen(
             row.source = source
             rows.append(row)
     require_any(rows, refused)
-    rows = rank(rows, hull, job.settings.within)
+    rows = rank(rows, hull, job.settings.within, job.relax_known)
     refused.sort(key=lambda pair: pair[0])
     return conclude(job, Screened(rows, COLUMNS, refused, hull), short_list.best_first(rows))
 

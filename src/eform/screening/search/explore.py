@@ -16,7 +16,7 @@ from eform.errors import InputError
 from eform.progress import say, shows_bars
 from eform.relax.options import RelaxOptions
 from eform.screening.job import Job
-from eform.screening.matching import Shape
+from eform.screening.matching import ALIKE_GAP, Shape
 from eform.screening.row import Row
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Start, Templates
@@ -32,7 +32,7 @@ SUBSTITUTED, RANDOM, MUTANTS = 2000, 3000, 1100
 PROMOTED = 0.2  # the share of those atoms that is relaxed further
 PARENTS, GENERATIONS = 4, 2
 FINALISTS = 15
-SAME_SHAPE, SAME_ENERGY = 0.06, 0.005  # the gap between fingerprints, and in eV/atom
+SAME_ENERGY = 0.005  # eV/atom, between rough ends that are one crystal
 WINDOW = 0.3  # eV/atom above a formula's lowest, or above the hull, past which nothing is followed
 # For a ternary at an effort of 1: the formulas of each round, and the effort for each formula.
 ROUNDS = ((900, 0.04), (120, 0.1), (36, 0.35))
@@ -184,7 +184,7 @@ def _distinct(rows: Iterable[Row]) -> list[Row]:
         level = len(kept)
         while level and row.e_form - kept[level - 1][0].e_form < SAME_ENERGY:
             level -= 1
-        twins = np.flatnonzero(shape.gaps([one for _, one in kept[level:]]) < SAME_SHAPE)
+        twins = np.flatnonzero(shape.gaps([one for _, one in kept[level:]]) < ALIKE_GAP)
         if not len(twins):
             kept.append((row, shape))
         elif len(row.crystal) < len(kept[level + twins[0]][0].crystal):

@@ -21,7 +21,7 @@ from eform.screening.row import SEARCH_COLUMNS, Row
 from eform.screening.run import Refusal, Screened, conclude, open_hull, require_any
 from eform.screening.search.explore import Explorer, as_start
 from eform.screening.search.orderings import QUASIRANDOM, Disordered
-from eform.screening.search.substitution import Start
+from eform.screening.search.substitution import OF_REFERENCE, Start
 from eform.screening.search.target import parse_formula, parse_system
 from eform.screening.settings import FORMULA_ATOMS, MAX_EFFORT, SYSTEM_ATOMS
 from eform.structure.record import Crystal
@@ -128,7 +128,7 @@ def _known(hull: Hull, finds: Sequence[Row], each: int) -> list[Start]:
             :each
         ]:
             if (known := reference.crystal(index)) is not None and len(known) <= MAX_ATOMS / 2:
-                origin = f"{printable(str(reference.ids[index]))}, of the reference"
+                origin = printable(str(reference.ids[index])) + OF_REFERENCE
                 starts.append((origin, known.to_atoms()))
     return starts
 
@@ -146,7 +146,7 @@ def _finish(job: Job, hull: Hull, starts: Sequence[Start]) -> tuple[list[Row], l
             row.notes = tuple(note for note in row.notes if not note.startswith(ANOTHER_STRUCTURE))
             rows.append(row)
     require_any(rows, refused)
-    return rank(rows, hull, job.settings.within), refused
+    return rank(rows, hull, job.settings.within, job.relax_known), refused
 
 
 def _named(rows: list[Row]) -> list[Row]:

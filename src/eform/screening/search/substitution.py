@@ -17,6 +17,7 @@ from eform.structure.record import Crystal
 from eform.thermo.references.record import ELEMENTS, Reference, System
 
 Start = tuple[str, Atoms]  # with its origin
+OF_REFERENCE = ", of the reference"
 SAME_PROTOTYPE = 0.12  # the gap between two fingerprints
 MAX_TEMPLATES = 3000  # looked at for one formula
 LAST_ELEMENT = 103  # of those that have a Mendeleev number
@@ -52,8 +53,9 @@ class Templates:
                 for old in replaced[index]
                 if new[old] != old
             ]
-            origin = f"{printable(str(self.reference.ids[rows[index]]))} ({template.formula})"
-            yield " with ".join(filter(None, [origin, ", ".join(swaps)])), shape.crystal.to_atoms()
+            name = printable(str(self.reference.ids[rows[index]]))
+            how = f" ({template.formula}) with {', '.join(swaps)}" if swaps else OF_REFERENCE
+            yield name + how, shape.crystal.to_atoms()
 
     def formulas(self, system: System) -> dict[Formula, float]:
         """The formulas with all these elements, each with the weight of its like compounds."""
