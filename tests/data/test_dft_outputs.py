@@ -6,7 +6,7 @@ import re
 import zipfile
 
 import pytest
-from ase.units import Rydberg
+from ase.units import GPa, Rydberg
 from files.test_formats import outcar, pw_output, vasprun
 
 from eform import InputError
@@ -112,6 +112,11 @@ def test_vasps_energy_is_the_free_energy(tmp_path):
     files = {"OUTCAR": outcar().replace("(sigma->0) = -5.0", "(sigma->0) = -4.0")}
     assert read(tmp_path, files).table.labels.tolist() == [-2.5, -3]
     assert read(tmp_path, files, rules=1).table.labels.tolist() == [-2, -3]
+
+
+def test_vasps_enthalpy_under_pstress_becomes_an_energy(tmp_path):
+    table = read(tmp_path, {"vasprun.xml": xml("PSTRESS=100")}).table
+    assert 2 * table.labels[1] == pytest.approx(-6 - 10 * GPa * 64, abs=1e-5)
 
 
 def test_outputs_that_were_joined_keep_their_own_elements(tmp_path):

@@ -95,7 +95,6 @@ def virials(table):
         (lambda t: {"forces": np.r_[-t.forces[:36], t.forces[36:]]}, "data.forces_sign=-1"),
         (lambda t: {"labels": t.labels / Hartree}, "data.energy_unit=hartree"),
         (lambda t: {"labels": t.labels * 1000}, "data.energy_unit=meV"),
-        (lambda t: {"labels": t.labels * t.sizes}, "data.per_cell=true"),
         (lambda t: {"labels": t.labels / t.sizes}, "data.per_cell=false"),
         (lambda t: {"labels": t.labels - 9 * (np.arange(24) > 17)}, "no common zero"),
     ],
@@ -109,6 +108,26 @@ def test_the_remedy_counts_the_settings_in_force(honest):
     stated = replace(SETTINGS, stress_unit="GPa", stress_sign=-1)
     with pytest.raises(InputError, match=r"data.stress_unit=kbar data.stress_sign=1"):
         compare(honest, lambda t: {"stress": -10 * t.stress}, stated)
+
+
+def test_cells_energies_are_told_to_be_divided_unless_they_are(honest):
+    for per_cell in (False, True):
+        with pytest.raises(InputError) as caught:
+            compare(
+                honest,
+                lambda t: {"labels": t.labels * t.sizes},
+                replace(SETTINGS, per_cell=per_cell),
+            )
+        assert ("data.per_cell=true" in str(caught.value)) != per_cell
+
+
+def test_enthalpies_are_no_energies(honest):
+    def enthalpies(table):
+        pressure = -np.trace(table.stress, axis1=1, axis2=2) / 3
+        return {"labels": table.labels + pressure * np.linalg.det(table.cells) / table.sizes}
+
+    with pytest.raises(InputError, match="they are enthalpies"):
+        compare(honest, enthalpies)
 
 
 def test_total_energies_are_not_on_a_formation_scale(honest):

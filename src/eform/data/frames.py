@@ -172,13 +172,3 @@ def _in_vacuum(atoms: Atoms) -> Crystal:
         atoms.center(VACUUM, np.flatnonzero(~atoms.pbc).tolist())
         atoms.pbc = True
     return as_crystal(atoms)
-
-
-def FrameKeys(*keys: str | None) -> dict[str, Any]:  # bridge
-    return dict(zip(("label", "forces", "stress", "virial", "group"), keys, strict=True))
-
-
-def read_frames(path: Path, keys: dict[str, Any], per_cell: bool) -> Iterator[Row]:  # bridge
-    return frame_rows(
-        path, DataSettings("file", str(path), frames=True, **keys), per_cell, Reading()
-    )

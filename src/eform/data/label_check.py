@@ -46,6 +46,7 @@ class _Energy(NamedTuple):
     model: float
     label: float
     forces_agree: bool
+    work: float  # pressure times volume, in eV/atom
 
 
 def sample_rows(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
@@ -94,12 +95,16 @@ def compare_labels(
         is_dense = frame.crystal.volume < ROOMY * len(frame.crystal)
         if _has(predicted.energy, frame.label) and is_calm and is_dense:
             (counts,) = table.compositions(np.array([row]))
-            energies.append(_Energy(frame.id, counts, predicted.energy, frame.label, forces_agree))
+            pressure = 0 if frame.stress is None else -np.nan_to_num(frame.stress.trace()) / 3
+            work = pressure * frame.crystal.volume / len(frame.crystal)
+            energies.append(
+                _Energy(frame.id, counts, predicted.energy, frame.label, forces_agree, work)
+            )
     faults = [_forces_fault(forces, settings), _stress_fault(stress, crystals, settings)]
     lines = [_line("forces, eV/Å", forces, 1), _line("stress, GPa", stress, 1 / GPa)]
     if energies:
         faults.insert(0, _energy_fault(energies, settings, same_scale))
-        _, counts, *sides, _ = map(np.array, zip(*energies, strict=True))
+        _, counts, *sides, _, _ = map(np.array, zip(*energies, strict=True))
         centred = zip(*(_centred(counts, side)[:, None] for side in sides), strict=True)
         lines.insert(0, _line("energy, meV/atom", list(centred), 1000))
     if any(faults):
@@ -160,19 +165,24 @@ def _stress_fault(pairs: Pairs, crystals: list[Crystal], settings: DataSettings)
 
 
 def _energy_fault(frames: list[_Energy], settings: DataSettings, same_scale: bool) -> str | None:
-    ids, counts, model, labels, forces_agree = map(np.array, zip(*frames, strict=True))
+    ids, counts, model, labels, forces_agree, work = map(np.array, zip(*frames, strict=True))
     x, y = _centred(counts, model), _centred(counts, labels)
     freedom, sizes = len(x) - np.linalg.matrix_rank(counts), counts.sum(axis=1)
     ratio, faults = _rms(y) / max(_rms(x), 1e-9), []
     # Where the forces agree, the model knows the frame, and its energy cannot be far out.
     gaps = np.abs(y - x) / np.where(forces_agree, 1, 3)
     has_gaps = (gaps > 1).sum() >= 2 or gaps.max() > 3
-    for kind, other in (("per cell", labels / sizes), ("per atom", labels * sizes)):
-        misfit = _rms(_centred(counts, other) - x)
-        is_clear = freedom >= 4 and misfit < 0.4 * _rms(x) and (sizes.max() >= 8 or ratio > 3)
-        if misfit < 0.4 * _rms(y - x) and (is_clear or (has_gaps and misfit < max(_rms(x), 0.02))):
-            setting = f"data.per_cell={str(kind == 'per cell').lower()}"
-            faults.append(f"the energies follow the model's if they are {kind}: set {setting}")
+    if freedom >= 4 and _rms(y - x) > max(0.1, 3 * _rms(_centred(counts, labels - work) - x)):
+        return (
+            "the energies follow the model's only less pressure times volume, so they are "
+            "enthalpies: subtract that, name another key with data.label, or set data.label=none"
+        )
+    is_divided = settings.divides(holds_frames=True)
+    misfit = _rms(_centred(counts, labels * sizes if is_divided else labels / sizes) - x)
+    is_clear = freedom >= 4 and misfit < 0.4 * _rms(x) and (sizes.max() >= 8 or ratio > 3)
+    if misfit < 0.4 * _rms(y - x) and (is_clear or (has_gaps and misfit < max(_rms(x), 0.02))):
+        kind, value = ("atom", "false") if is_divided else ("cell", "true")
+        faults.append(f"the energies seem to be per {kind}: set data.per_cell={value}")
     follows = freedom >= 4 and _rms(x) > 0.001 and _cosine(x, y) > ALIGNED
     if follows and (ratio > 8 or (ratio < 1 / 8 and (freedom >= 8 or _rms(x) > 0.02))):
         faults.append(_unit_fault("energy", ratio, settings))

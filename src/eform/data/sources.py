@@ -47,10 +47,6 @@ class DataSet:
     reading: Reading = field(default_factory=Reading)
 
     @property
-    def learns_slopes(self) -> bool:  # bridge
-        return self.learns_forces
-
-    @property
     def is_class(self) -> bool:
         """Whether every label was true or false; the table has them as 1 and 0."""
         return self.reading.is_class

@@ -61,10 +61,6 @@ class CrystalTable:
         return np.diff(self.starts)
 
     @property
-    def has_slopes(self) -> bool:  # bridge
-        return self.has_forces_or_stress
-
-    @property
     def has_forces_or_stress(self) -> bool:
         return self.forces is not None or self.stress is not None
 
