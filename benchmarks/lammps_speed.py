@@ -38,7 +38,8 @@ run {steps} pre no
 print "BYTES $(c_traffic[1])"
 """
 SKIN, SHORT_CUTOFF = 1.0, 5.0  # Å
-BANDWIDTH, LATENCY = 1e8, 5e-6  # bytes/s for each rank: 100 Gbit/s among 128; and s a message
+# For each rank. The lower is 100 Gbit/s among 128 ranks, if all their traffic left the node.
+BANDWIDTHS, LATENCY = (1e8, 1e9), 5e-6  # bytes/s, and s a message
 MESSAGES = 6 * (8 + 2)  # six faces, for eight exchanges of features, the positions and the forces
 
 
@@ -80,7 +81,7 @@ def main() -> None:
     count, volume = len(atoms), atoms.get_volume() / len(atoms)
     call, busy = engine_call(atoms, max(options.steps // 4, 1))
     print(f"{count:,} atoms. The engine's call: {call:.3f} s, with {busy:.3f} s of CPU time\n")
-    print("| ranks | cutoff, Å | s a step | of CPU time | steps in a call | MB a rank and step |")
+    print("| ranks | cutoff, Å | s a step | of CPU time | speed against the call | MB a rank and step |")
     print("|---|---|---|---|---|---|")
     full = eform.load("universal").model.graph
     cutoffs, per_ghost = (full.max_radius + full.shell_width, SHORT_CUTOFF), 0.0
@@ -95,12 +96,14 @@ def main() -> None:
                 row = f"{step:.3f} | {step * share:.3f} | {call / step:.2f}"
                 print(f"| {ranks} | {cutoff:g} | {row} | {sent / ranks / 1e6:.1f} |", flush=True)
     print(f"\nOn paper, with {per_ghost:.0f} bytes for each ghost and step:\n")
-    print("| atoms a rank | cutoff, Å | MB a rank and step | efficiency |\n|---|---|---|---|")
+    print("| atoms a rank | cutoff, Å | MB a rank and step | efficiency at 0.1 GB/s | at 1 GB/s |")
+    print("|---|---|---|---|---|")
     for own in (1_000, 10_000, 30_000):
         for cutoff in cutoffs:
             sent, work = per_ghost * ghosts(own, volume, cutoff), own * busy / count
-            efficiency = work / (work + sent / BANDWIDTH + MESSAGES * LATENCY)
-            print(f"| {own:,} | {cutoff:g} | {sent / 1e6:.1f} | {efficiency:.0%} |")
+            waits = sent / np.array(BANDWIDTHS) + MESSAGES * LATENCY
+            row = " | ".join(f"{work / (work + wait):.0%}" for wait in waits)
+            print(f"| {own:,} | {cutoff:g} | {sent / 1e6:.1f} | {row} |")
 
 
 if __name__ == "__main__":
