@@ -81,7 +81,9 @@ def main() -> None:
     count, volume = len(atoms), atoms.get_volume() / len(atoms)
     call, busy = engine_call(atoms, max(options.steps // 4, 1))
     print(f"{count:,} atoms. The engine's call: {call:.3f} s, with {busy:.3f} s of CPU time\n")
-    print("| ranks | cutoff, Å | s a step | of CPU time | speed against the call | MB a rank and step |")
+    print(
+        "| ranks | cutoff, Å | s a step | of CPU time | speed against the call | MB a rank and step |"
+    )
     print("|---|---|---|---|---|---|")
     full = eform.load("universal").model.graph
     cutoffs, per_ghost = (full.max_radius + full.shell_width, SHORT_CUTOFF), 0.0

@@ -2,17 +2,20 @@
 
 import json
 import struct
+import subprocess
 import zlib
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from ase.build import bulk
 from engine_builds import LoadedEngine, builds_to_test, engine_build
-from support import FIXTURES, SMALL, random_model, random_network, salt
+from support import FIXTURES, ROOT, SMALL, random_model, random_network, salt
 
 import eform
-from eform.potential.file import save_model
+from eform.native.library import find_library
+from eform.potential.file import find_model, save_model
 from eform.structure.record import as_crystal
 
 CRYSTALS = [as_crystal(salt())]
@@ -133,3 +136,15 @@ def test_what_is_no_model_file_is_refused(load, tmp_path):
     for path in (tmp_path, tmp_path / "absent"):
         with pytest.raises(eform.InputError, match="cannot use"):
             LoadedEngine(path)
+
+
+def test_the_manuals_c_program_gives_the_calculators_energy(tmp_path):
+    page = (ROOT / "docs/reference/engine.md").read_text()
+    (tmp_path / "main.c").write_text(page.split("```c\n")[1].split("```")[0])
+    folder, program = find_library().parent, tmp_path / "main"
+    flags = ("-std=c99", "-pedantic", "-Wall", "-Werror", f"-I{ROOT / 'src/engine/include'}")
+    link = (f"-L{folder}", "-leform", f"-Wl,-rpath,{folder}")
+    subprocess.run(["cc", *flags, tmp_path / "main.c", *link, "-o", program], check=True)
+    energy = float(subprocess.check_output([program, find_model("universal")]))
+    expected = eform.Calculator(scale="own").get_potential_energy(bulk("MgO", "rocksalt", 4.2))
+    assert energy == pytest.approx(expected, abs=1e-5)
