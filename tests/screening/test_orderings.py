@@ -47,8 +47,14 @@ def test_vacancies_and_two_mixed_sites_keep_their_shares():
 
 def test_rounding_is_said_and_loses_no_dopant():
     assert Disordered(fcc(Au=0.47, Cu=0.53)).starts(1, 0)[1].endswith("Au 0.47 to 1/2")
-    starts, _ = Disordered(fcc(Au=0.05, Cu=0.95)).starts(1, 0)
-    assert 0.04 < np.mean(starts[0][1].numbers == 79) < 0.06
+    starts, _ = Disordered(fcc(Au=0.115, Cu=0.885)).starts(1, 0)
+    assert np.mean(starts[0][1].numbers == 79) == pytest.approx(1 / 9)
+
+
+def test_vacancies_are_filled_only_where_they_are_a_refinement_s_noise():
+    assert Disordered(fcc(Cu=0.998)).starts(1, 0)[1].endswith("Cu 0.998 to 1/1")
+    with pytest.raises(InputError, match="too many orderings"):
+        Disordered(fcc(Cu=0.96)).starts(0.001, 0)
 
 
 def test_too_many_orderings_are_refused():

@@ -86,7 +86,7 @@ class Row:
         )
         cells = vars(self) | {
             "formula": self.crystal.formula,
-            "volume_change": growth if self.relaxed else None,
+            "volume_change": None if self.steps is None else growth,
             "note": "; ".join(filter(None, [self.reference_note, *self.notes, held])),
             "low": low,
             "high": high,

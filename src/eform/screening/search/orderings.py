@@ -26,10 +26,11 @@ from eform.structure.neighbors import pairs_within
 from eform.structure.record import as_crystal
 
 VACANCY = 0
-TOLERANCES = (0.005, 0.05)  # of an occupancy; the second is for when the first needs too much
-RELATIVE_TOLERANCE = 0.25  # so that a dopant is neither lost nor multiplied
+TOLERANCES = (0.001, 0.005, 0.05)  # of an occupancy; each is for when the last needs too much
+RELATIVE_TOLERANCE = 0.25  # so that dopants and vacancies are neither lost nor multiplied
+NEARLY_FULL = 0.02  # fewer vacancies may be rounded away, as refinements leave that much
 MAX_CELL_ATOMS = 200
-ATOMS = 6000  # in all the orderings, at an effort of 1
+ATOMS = 12_000  # in all the orderings, at an effort of 1
 MAX_ARRANGEMENTS = 100_000  # in one supercell, equivalent ones included
 CLOSEST = 0.5  # of the sum of two covalent radii; closer sites are one atom's split position
 SQS_SITES, SQS_SHELLS, SQS_STEPS = 32, 6, 4000
@@ -82,7 +83,7 @@ class Disordered:
             counts = np.floor(shares * sites).astype(int)
             counts[np.argsort(counts - shares * sites, kind="stable")[: sites - counts.sum()]] += 1
             limits = np.minimum(tolerance, RELATIVE_TOLERANCE * shares)
-            limits[np.equal([*mixture], VACANCY)] = tolerance
+            limits[np.equal([*mixture], VACANCY) & (shares <= NEARLY_FULL)] = tolerance
             if (np.abs(counts / sites - shares) > limits + 1e-9).any():
                 return []
             found.append(dict(zip(mixture, counts.tolist(), strict=True)))

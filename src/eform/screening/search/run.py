@@ -73,6 +73,8 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
     starts = [*map(as_start, best), *_known(hull, best, KNOWN_POLYMORPHS if formula else 1)]
     rows, refused = _finish(job, hull, starts)
     rows = _named([row for row in rows if row.duplicate_of is None])
+    for row in rows:  # these would describe only the last of its relaxations
+        row.space_group = row.steps = row.energy_drop = None
     if system:
         # The rivals that the reference lacks have now been looked for.
         for row in rows:
