@@ -64,7 +64,7 @@ def file_frames(data: DataSet, scale: str | None, held_out: float, graph: GraphS
     convertible = {scale, data.target.scale} <= set(SCALES)
     table = on_scale(data, scale_shifts(data, scale if convertible else data.target.scale))
     most = min(int(held_out * len(table)), MOST_HELD_OUT_OF_FILES)
-    return _frames(data.folder, table, most, graph)
+    return _frames(data.folder, table, np.ones(len(table), bool), most, graph)
 
 
 def shard_frames(
@@ -103,7 +103,9 @@ def shard_frames(
         )
     share = (settings.sources.get(name) or settings.teacher).held_out
     most = min(int(share * len(table)), MOST_HELD_OUT_OF_SHARDS)
-    frames = _frames(folder, table, most, settings.graph)
+    # An element's simple crystal or a molecule is one of a kind, and too precious to hold out.
+    has_parent = np.isin(table.groups, parents.ids)
+    frames = _frames(folder, table, has_parent, most, settings.graph)
     if name != "teacher" or not settings.teacher.repeats:
         return frames
     repeats = _repeats(table, folders, settings.teacher.repeats)
@@ -128,9 +130,12 @@ def _repeats(
     return repeats
 
 
-def _frames(folder: Path, table: CrystalTable, held_out: int, graph: GraphSettings) -> Frames:
+def _frames(
+    folder: Path, table: CrystalTable, may_hold: np.ndarray, held_out: int, graph: GraphSettings
+) -> Frames:
     groups = np.arange(len(table)) if table.groups is None else group_numbers(table.groups)
-    is_held, has_graph = whole_groups(groups, held_out, held_out), _has_graph(folder, graph)
+    is_held, has_graph = may_hold.copy(), _has_graph(folder, graph)
+    is_held[may_hold] = whole_groups(groups[may_hold], held_out, held_out)
     if not has_graph.all():
         first, count = table.ids[~has_graph][0], np.count_nonzero(~has_graph)
         log.info(
