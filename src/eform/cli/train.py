@@ -62,7 +62,7 @@ def read_settings(config: DictConfig) -> tuple["RunSettings", set[str]]:
 
     hydra = HydraConfig.get()
     overrides = {one.lstrip("+~").partition("=")[0]: one for one in hydra.overrides.task}
-    recipe = FINE_TUNING_RECIPES.get(hydra.runtime.choices.get("experiment"))
+    recipe = FINE_TUNING_RECIPES.get(hydra.runtime.choices.get("experiment", ""))
     if recipe and config.init_from:
         others = [one for one in hydra.overrides.task if one != overrides.get("experiment")]
         config = compose(hydra.job.config_name, [*others, f"experiment={recipe}"])

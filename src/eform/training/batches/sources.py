@@ -36,7 +36,8 @@ def source_settings(source: SourceSettings) -> DataSettings | None:
     if shards.is_shard_folder(Path(str(source.path)).expanduser()):
         return None
     chosen: dict[str, Any] = {"label": None, **source.data, "frames": True}
-    return DataSettings(**chosen | {"source": "file", "path": source.path})
+    chosen.update(source="file", path=source.path)
+    return DataSettings(**chosen)
 
 
 def open_files(settings: RunSettings) -> dict[str, DataSet]:

@@ -76,7 +76,7 @@ def can_compile(accelerator: str) -> bool:
 @contextmanager
 def matmul_precision(precision: str) -> Iterator[None]:
     """TF32 (`high`) keeps 10 bits of each factor, so scores are computed with `highest`."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     before, each_before = "highest", [backend.fp32_precision for backend in backends]
     with suppress(RuntimeError):  # it has no answer if the caller has set `fp32_precision`
         before = torch.get_float32_matmul_precision()

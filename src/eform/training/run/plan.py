@@ -87,7 +87,7 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
 
     digests = {name: shards_digest(folders) for name, folders in shard_folders(settings).items()}
     digests |= {name: one.digest for name, one in files.items()}
-    config = asdict(settings) | {
+    config: dict[str, Any] = asdict(settings) | {
         "kept": earlier["kept"] if earlier else [],
         "teacher_sha256": digests.pop("teacher", None),
         "sources_sha256": content_digest(sorted(digests.items())) if digests else None,
