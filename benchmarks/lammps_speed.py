@@ -82,7 +82,7 @@ def main() -> None:
     call, busy = engine_call(atoms, max(options.steps // 4, 1))
     print(f"{count:,} atoms. The engine's call: {call:.3f} s, with {busy:.3f} s of CPU time\n")
     print(
-        "| ranks | cutoff, Å | s a step | of CPU time | speed against the call | MB a rank and step |"
+        "| ranks | cutoff, Å | s a step | of CPU time | speed ÷ the call's | MB a rank and step |"
     )
     print("|---|---|---|---|---|---|")
     full = eform.load("universal").model.graph
