@@ -136,6 +136,8 @@ def assert_caesium_bromide(atoms):
         CELL.replace("title", "Cs Br") + "1 1\nDirect\n0 0 0 F F F\n.5 .5 .5 F F F\n",
         POSCAR.replace("1.0", "-64").replace(".5 .5", "5.0D-1 .5"),
         POSCAR.replace("1.0\n4", "2 1 1\n2").replace("Direct\n0 0 0\n.5 .5 .5", "C\n0 0 0\n1 2 2"),
+        POSCAR + " \n0.01 0 0\n-0.01 0 0\n",
+        POSCAR + "0 0 0\n0 0 0\n",
     ],
 )
 def test_poscars(saved, text):
@@ -158,6 +160,8 @@ def test_vasp_wraps_its_groups(saved, groups):
     [
         ("POSCAR", CELL + "2\nDirect\n0 0 0 Cs\n.5 .5 .5 Br\n", "Br and Cs under one count"),
         ("POSCAR", POSCAR.replace("Direct", "S\nDirect"), "atom 1 needs three flags"),
+        ("POSCAR", POSCAR + ".5 0 0\n", "counts 2 atoms, but gives more"),
+        ("POSCAR", POSCAR + ".5 0 0\n0 .5 .5\n", "counts 2 atoms, but gives more"),
         ("a.res", RES.replace("0.5 10.25", "0.5 10.2"), "CL1 is disordered"),
         ("a.res", RES.replace("UNIT 4 4", "UNIT 4 8"), "Cl4Na4, but UNIT says Cl8Na4"),
         ("a.res", RES.replace("90 90 90", "99 90 90"), "contradicts"),

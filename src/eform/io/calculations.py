@@ -62,12 +62,7 @@ def read_steps(text: str, kind: str) -> Iterator[Step]:
         for run in _runs(text, " *Program PWSCF"):
             yield from _espresso_steps(run)
     else:
-        flaw = UNCONVERGED if _OTHER_UNCONVERGED.search(text) else None
-        if kind == "gpaw-out":  # ASE keeps only the energy at zero smearing
-            text = text.replace("\nFree energy:", "\nExtrapolated:")
-        with warnings.catch_warnings(action="ignore"):  # ASE repeats the code's own
-            found = list(ioformats[kind].read(_Text(text), slice(None)))
-        yield from (_step(partial(lambda atoms: atoms, atoms), flaw) for atoms in found)
+        yield from _other_steps(text, kind)
 
 
 def last_structure(text: str, kind: str, source: str) -> Atoms:
@@ -78,8 +73,8 @@ def last_structure(text: str, kind: str, source: str) -> Atoms:
             last, is_cut = step, False
         elif step.atoms and np.isfinite(step.atoms.positions).all():
             last, is_cut = step.atoms.copy(), False
-        else:
-            is_cut = str(step) != FORCE_FIELD or is_cut
+        elif str(step) != FORCE_FIELD:
+            is_cut = True
     if last is None:
         raise InputError("it holds no finished ionic step: give the run's input or CONTCAR")
     if is_cut:
@@ -98,6 +93,10 @@ def _step(parse: Callable[[], Atoms], flaw: str | None) -> Step:
             atoms = parse()
     except Exception:  # ASE raises errors of every type on bad numbers
         return UnsoundStepError(UNREADABLE)
+    return _judged(atoms, flaw)
+
+
+def _judged(atoms: Atoms, flaw: str | None) -> Step:
     results = getattr(atoms.calc, "results", {})
     labels = [results.get("energy", np.nan), results.get("forces", 0), results.get("stress", 0)]
     if not all(np.isfinite(values).all() for values in (*labels, atoms.positions)):
@@ -106,6 +105,7 @@ def _step(parse: Callable[[], Atoms], flaw: str | None) -> Step:
 
 
 def _number(pattern: str, text: str, absent: float, which: int = -1) -> float:
+    """The number after the last match of `pattern`, or after the first with `which=0`."""
     found = re.findall(pattern + r"\s*([-+]?\d*\.?\d+(?:[eE][-+]?\d+)?)", text)
     return float(found[which]) if found else absent
 
@@ -117,6 +117,15 @@ def _vasp_flaw(tags: list[float], iterations: float, change: float) -> str | Non
         return FIXED_DENSITY
     is_settled = abs(change) < max(ediff, TIGHTEST_EDIFF)
     return UNCONVERGED if iterations >= nelm and not is_settled else None
+
+
+def _other_steps(text: str, kind: str) -> Iterator[Step]:
+    flaw = UNCONVERGED if _OTHER_UNCONVERGED.search(text) else None
+    if kind == "gpaw-out":  # ASE keeps only the energy at zero smearing
+        text = text.replace("\nFree energy:", "\nExtrapolated:")
+    with warnings.catch_warnings(action="ignore"):  # ASE repeats the code's own
+        found = list(ioformats[kind].read(_Text(text), slice(None)))
+    return (_judged(atoms, flaw) for atoms in found)
 
 
 def _vasprun_steps(text: str) -> Iterator[Step]:

@@ -13,13 +13,7 @@ from ase.geometry import cellpar_to_cell
 
 from eform.errors import InputError
 from eform.io.cif_text import Block, number_at, values
-from eform.io.orbits import (
-    IDENTITY,
-    METRIC_TOLERANCE,
-    combine,
-    metric_misfit,
-    parse_operations,
-)
+from eform.io.orbits import IDENTITY, METRIC_TOLERANCE, combine, metric_misfit, parse_operations
 
 AS_GIVEN = "P 1"  # the reading in which the listed sites are the whole cell
 Readings = dict[str, np.ndarray]

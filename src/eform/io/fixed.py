@@ -25,7 +25,7 @@ def fixed_flags(atoms: Atoms, cartesian: bool) -> tuple[np.ndarray, bool]:
     from ase.constraints import FixAtoms, FixCartesian, FixedLine, FixedPlane, FixScaled
 
     scaled = np.linalg.inv(atoms.cell.array).T
-    normals = np.eye(3) if cartesian else scaled
+    normals = np.eye(3) if cartesian else scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
     flags, complete = np.zeros((len(atoms), 3), dtype=bool), True
     for constraint in atoms.constraints:
         # The directions in which the atoms cannot move.
@@ -42,9 +42,7 @@ def fixed_flags(atoms: Atoms, cartesian: bool) -> tuple[np.ndarray, bool]:
             continue
         if len(blocked):
             outside = normals - normals @ np.linalg.pinv(blocked) @ blocked
-            mask = np.linalg.norm(outside, axis=1) < SAME_DIRECTION * np.linalg.norm(
-                normals, axis=1
-            )
+            mask = np.linalg.norm(outside, axis=1) < SAME_DIRECTION
             flags[constraint.index] |= mask
             complete &= bool(mask.sum() == len(blocked))
     return flags, complete

@@ -1,7 +1,6 @@
 """The formula that a file states, against the atoms that it gives."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from ase.data import atomic_numbers
@@ -45,9 +44,9 @@ def _parse(text: str) -> Counts | None:
             return None
         for name, amount in part.items():
             groups[-1][name] = groups[-1].get(name, 0) + amount * float(count or 1)
-    return (
-        {name: amount for name, amount in groups[0].items() if amount} if groups[1:] == [] else None
-    )
+    if len(groups) > 1:  # a bracket is left open
+        return None
+    return {name: amount for name, amount in groups[0].items() if amount}
 
 
 def formula_units(found: Counts, stated: Counts) -> float | None:
@@ -62,5 +61,5 @@ def formula_units(found: Counts, stated: Counts) -> float | None:
     return units
 
 
-def spelt(counts: Counts | Counter[str]) -> str:
+def spelt(counts: Counts) -> str:
     return "".join(name + f"{n:g}" * (n != 1) for name, n in sorted(counts.items()))

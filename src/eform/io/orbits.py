@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eform.errors import InputError
+from eform.errors import InputError, require
 from eform.structure.checks import MAX_ATOMS
 
 MAX_OPERATIONS = 1536  # the largest space group, in a 2×2×2 supercell
@@ -17,6 +17,7 @@ SPLIT_SITE = 0.5  # Å; no bond is this short
 SAME_POINT = 1e-3  # fractional
 METRIC_TOLERANCE = 0.02  # 1% of a length, or 0.6° of an angle
 IDENTITY = np.eye(4)[None]
+_TOO_MANY = f"it lists more than {MAX_OPERATIONS} symmetry operations"
 _TERM = re.compile(r"([-+]?)([\d.]+(?:/\d+)?)?\*?([xyz]?)(?:/(\d+))?")
 
 
@@ -31,14 +32,12 @@ class Orbits(NamedTuple):
 @lru_cache(maxsize=256)
 def parse_operations(texts: tuple[str, ...]) -> np.ndarray:
     """The distinct Seitz matrices [n, 4, 4] of texts such as `-y+1/2,x,z`."""
-    if len(texts) > 2 * MAX_OPERATIONS:  # time reversal may list each twice
-        raise InputError(f"it lists more than {MAX_OPERATIONS} symmetry operations")
+    require(len(texts) <= 2 * MAX_OPERATIONS, _TOO_MANY)  # time reversal may list each twice
     return _distinct(np.array([_seitz(text) for text in texts]))
 
 
 def combine(centrings: np.ndarray, operations: np.ndarray) -> np.ndarray:
-    if len(centrings) * len(operations) > 2 * MAX_OPERATIONS:
-        raise InputError(f"it lists more than {MAX_OPERATIONS} symmetry operations")
+    require(len(centrings) * len(operations) <= 2 * MAX_OPERATIONS, _TOO_MANY)
     return _distinct((centrings[:, None] @ operations).reshape(-1, 4, 4))
 
 
@@ -46,8 +45,7 @@ def _distinct(operations: np.ndarray) -> np.ndarray:
     keys = operations[:, :3].round(6) + 0.0
     keys[:, :, 3] = (keys[:, :, 3] % 1).round(6)
     first = np.sort(np.unique(keys.reshape(-1, 12), axis=0, return_index=True)[1])
-    if len(first) > MAX_OPERATIONS:
-        raise InputError(f"it lists more than {MAX_OPERATIONS} symmetry operations")
+    require(len(first) <= MAX_OPERATIONS, _TOO_MANY)
     return operations[first]
 
 
@@ -88,20 +86,12 @@ def expand(
     too_many = InputError(f"its symmetry gives more than {MAX_ATOMS:,} atoms, which is the limit")
     if len(numbers) * len(operations) > MAX_IMAGES:
         raise too_many
-    rotations, shifts = operations[:, :3, :3].reshape(-1, 3).T, operations[:, :3, 3]
-    step, total, parts = max(1, 50_000 // len(operations)), 0, []
+    step, total, parts = max(1, 50_000 // len(operations)), 0, []  # so many sites at a time
     for start in range(0, len(numbers), step):
-        sites = fractional[start : start + step]
-        gaps = (sites @ rotations).reshape(len(sites), -1, 3) + shifts - sites[:, None]
-        gaps -= gaps.round()
-        squares = np.square(gaps @ cell).sum(axis=2)
-        same = squares < SAME_SITE**2
-        split = start + np.flatnonzero((~same & (squares < SPLIT_SITE**2)).any(axis=1))
-        stabilisers = np.maximum(same.sum(axis=1), 1)[:, None]
-        centres = sites + (gaps * same[..., None]).sum(axis=1) / stabilisers
-        images = (centres @ rotations).reshape(len(sites), -1, 3) + shifts
-        images = images.reshape(-1, 3) % 1 % 1  # the first wrap may round up to 1
+        images, is_split = _images(fractional[start : start + step], cell, operations)
+        split = start + np.flatnonzero(is_split)
         site = start + np.arange(len(images)) // len(operations)
+        # Most repeats are exact, and fall on one point of a fine grid.
         grid = (images * 2**16).round().astype(np.int64) % 2**16
         keys = grid @ [2**32, 2**16, 1] + (numbers[site].astype(np.int64) << 48)
         first = np.sort(np.unique(keys, return_index=True)[1])
@@ -113,6 +103,24 @@ def expand(
     if kept.sum() > MAX_ATOMS:
         raise too_many
     return Orbits(site[kept], images[kept], split)
+
+
+def _images(
+    sites: np.ndarray, cell: np.ndarray, operations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each site's images in turn [sites × operations, 3], and whether symmetry splits that site."""
+    rotations, shifts = operations[:, :3, :3].reshape(-1, 3).T, operations[:, :3, 3]
+    gaps = (sites @ rotations).reshape(len(sites), -1, 3) + shifts - sites[:, None]
+    gaps -= gaps.round()
+    squares = np.square(gaps @ cell).sum(axis=2)
+    same = squares < SAME_SITE**2
+    # A site that rounding has moved off its special position goes back to it.
+    centres = (
+        sites + (gaps * same[..., None]).sum(axis=1) / np.maximum(same.sum(axis=1), 1)[:, None]
+    )
+    images = (centres @ rotations).reshape(len(sites), -1, 3) + shifts
+    wrapped = images.reshape(-1, 3) % 1 % 1  # the first wrap may round up to 1
+    return wrapped, (~same & (squares < SPLIT_SITE**2)).any(axis=1)
 
 
 def _repeats(numbers: np.ndarray, fractional: np.ndarray) -> np.ndarray:

@@ -21,7 +21,8 @@ _NUMBER = re.compile(r"[-+]?[.\d]+([ed][-+]?\d+)?", re.I)
 
 
 def parse_poscar(text: str) -> Atoms:
-    raw = [line.strip() for line in text.replace("−", "-").split("\n") if line.strip()]
+    text = "\n".join(map(str.strip, text.replace("−", "-").split("\n")))
+    raw = list(filter(None, text.split("\n")))
     raw = raw[:1] + [line for line in raw[1:] if line[0] not in "#!"]
     if len(raw) < 8:
         raise InputError("it is too short for a POSCAR")
@@ -36,9 +37,11 @@ def parse_poscar(text: str) -> Atoms:
         raise InputError(f"it counts {sum(counts)} atoms, but gives {len(sites)} positions")
     if not lines[mode][0][0].isalpha():
         raise InputError("the line that says Direct or Cartesian is missing")
-    # Velocities come after a blank line or a heading, and one for each atom.
-    if 0 < len(list(takewhile(lambda words: not words[0][0].isalpha(), lines[last:]))) < len(sites):
-        raise InputError(f"it counts {sum(counts)} atoms, but gives more positions")
+    # More numbers can only be velocities: one for each atom, below a blank line or all zero.
+    if more := list(takewhile(lambda words: not words[0][0].isalpha(), lines[last:])):
+        is_apart = f"{raw[last - 1]}\n{raw[last]}" not in text
+        if len(more) < len(sites) or (not is_apart and _vectors(more[: len(sites)]).any()):
+            raise InputError(f"it counts {sum(counts)} atoms, but gives more positions")
     if not names:  # VASP 4
         names = _after_coordinates(raw[first:last], counts) or _from_title(raw[0], counts)
     numbers = np.repeat([_element(name) for name in names], counts)

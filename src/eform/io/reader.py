@@ -81,9 +81,8 @@ def _gathered(root: Path, files: Iterable[File], every_step: bool) -> Iterator[E
                 found = True
                 yield from read_entries(file, every_step)
         if not found:
-            raise InputError(
-                f"the {'folder' if root.is_dir() else 'archive'} holds no structure files"
-            )
+            container = "folder" if root.is_dir() else "archive"
+            raise InputError(f"the {container} holds no structure files")
     except InputError as error:
         yield Entry(printable(str(root)), None, error, root)
 

@@ -1,7 +1,7 @@
 """SHELX `.res`, as AIRSS and refinements write it. ASE and pymatgen ignore its symmetry."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 
@@ -12,13 +12,7 @@ from ase.geometry import cellpar_to_cell
 
 from eform.errors import InputError
 from eform.io import formula
-from eform.io.orbits import (
-    METRIC_TOLERANCE,
-    combine,
-    expand,
-    metric_misfit,
-    parse_operations,
-)
+from eform.io.orbits import METRIC_TOLERANCE, combine, expand, metric_misfit, parse_operations
 from eform.structure.checks import MAX_ATOMS
 
 _A, _B, _C = "x,y+1/2,z+1/2", "x+1/2,y,z+1/2", "x+1/2,y+1/2,z"
@@ -86,10 +80,10 @@ def _value(word: str, free: list[float]) -> float:
 
 
 def _check_unit(numbers: np.ndarray, symbols: list[str], unit: list[str]) -> None:
-    stated: dict[str, float] = {}
+    stated: dict[str, float] = defaultdict(float)
     for symbol, count in zip(symbols, map(float, unit), strict=False):
         if count:
-            stated[symbol] = stated.get(symbol, 0) + count
+            stated[symbol] += count
     found = Counter(chemical_symbols[number] for number in numbers)
     if stated and not formula.formula_units(found, stated):
         raise InputError(
