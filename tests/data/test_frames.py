@@ -20,7 +20,7 @@ from eform.data.folds import split_rows
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.io.units import unit_size
-from eform.network.forces import respond
+from eform.network.forces import energy_forces_virial
 from eform.network.graph import CrystalGraph, build_graph
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import as_crystal
@@ -97,6 +97,11 @@ FIXED.set_constraint(FixAtoms([0]))
             {"energy_unit": "meV", "forces_sign": -1, "stress_unit": "kB"}
             | {"stress_sign": -1, "stress_order": "vasp"},
         ),
+        (
+            "a.extxyz",
+            frame({"P": 0.25 / GPa}, **WHOLE | {"energy": -10 + 0.25 * bulk("Si").get_volume()}),
+            {"pressure": "P"},
+        ),
     ],
 )
 def test_every_spelling_gives_the_same_frame(tmp_path, name, atoms, keys):
@@ -112,6 +117,19 @@ def test_a_stress_may_be_six_numbers(tmp_path, key, size):
     ase.io.write(path := tmp_path / "a.extxyz", frame({"six": size * VOIGT}))
     path.write_text(path.read_text().replace("six=", f"{key}="))
     np.testing.assert_allclose(frames_of(path).table.stress[0], STRESS)
+
+
+def test_an_enthalpy_needs_its_pressure(tmp_path):
+    with pytest.raises(InputError, match=r"frame 2: it has no P for data\.pressure"):
+        frames_of(tmp_path / "a.extxyz", [frame({"P": 1}, **WHOLE), frame(**WHOLE)], pressure="P")
+
+
+def test_a_listed_frames_doubtful_forces_are_not_dropped(tmp_path):
+    ase.io.write(tmp_path / "a.extxyz", frame({}, {"gradients": FORCES}))
+    (tmp_path / "id_prop.csv").write_text("a,-1\n")
+    assert frames_of(tmp_path, frames=False).table.forces is None
+    with pytest.raises(InputError, match=r"data\.forces=gradients"):
+        frames_of(tmp_path)
 
 
 def test_labels_in_a_databases_data(tmp_path):
@@ -300,4 +318,5 @@ def test_cached_graphs_for_forces_are_those_built_afresh(random_data):
     cached = GraphCache(random_data.folder, settings, 0.01, forces=True).arrays(rows)
     fresh = build_graph([random_data.table.crystal(row) for row in rows], settings)
     network, again = random_model().network, CrystalGraph.from_arrays(cached, torch.float32)
-    torch.testing.assert_close(respond(network, again), respond(network, fresh), atol=1e-4, rtol=0)
+    found, wanted = (energy_forces_virial(network, graph) for graph in (again, fresh))
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)

@@ -11,12 +11,16 @@ from ase.stress import voigt_6_to_full_3x3_stress
 from ase.units import Bohr, GPa, Hartree
 
 from eform import InputError
-from eform.data.label_check import MOST_FRAMES, Prediction, compare_labels, sample_rows
+from eform.data.label_check import MOST_FRAMES, compare_with_model, sample_rows
 from eform.data.settings import DataSettings
 from eform.data.table import CrystalTable, Row
-from eform.structure.record import as_crystal
+from eform.structure.record import Prediction, as_crystal
 
 SETTINGS = DataSettings("file", "frames.extxyz", None, frames=True)
+
+
+def predicted(row, energy, forces, stress):
+    return Prediction(value=energy, forces=forces, virial=stress * row.crystal.volume)
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +36,14 @@ def honest():
         stress = atoms.get_stress(voigt=False)
         rows.append(Row(str(index), as_crystal(atoms), energy - 3.5, None, forces, stress))
         bent = [0.8 * one + rng.normal(0, 0.1 * one.std(), one.shape) for one in (forces, stress)]
-        predictions.append(Prediction(0.9 * energy + rng.normal(0, 0.003), *bent))
+        predictions.append(predicted(rows[-1], 0.9 * energy + rng.normal(0, 0.003), *bent))
     return CrystalTable.from_rows(rows), predictions
 
 
 def compare(honest, change, settings=SETTINGS, same_scale=False):
     table, predictions = honest
     changed = replace(table, **change(table))
-    return compare_labels(changed, range(len(table)), predictions, settings, same_scale)
+    return compare_with_model(changed, range(len(table)), predictions, settings, same_scale)
 
 
 def gold(table):
@@ -126,7 +130,7 @@ def test_enthalpies_are_no_energies(honest):
         pressure = -np.trace(table.stress, axis1=1, axis2=2) / 3
         return {"labels": table.labels + pressure * np.linalg.det(table.cells) / table.sizes}
 
-    with pytest.raises(InputError, match="they are enthalpies"):
+    with pytest.raises(InputError, match=r"they are enthalpies.*data\.pressure"):
         compare(honest, enthalpies)
 
 
@@ -139,8 +143,8 @@ def test_total_energies_are_not_on_a_formation_scale(honest):
 
 def test_the_table_gives_mean_absolute_differences(honest):
     table, _ = honest
-    exact = [Prediction(r.label, r.forces + 0.25, r.stress) for r in map(table.row, range(23))]
-    lines = compare_labels(table, range(24), [*exact, None], SETTINGS).split("\n")[1:4]
+    exact = [predicted(r, r.label, r.forces + 0.25, r.stress) for r in map(table.row, range(23))]
+    lines = compare_with_model(table, range(24), [*exact, InputError()], SETTINGS).split("\n")[1:4]
     assert [line.split()[-1] for line in lines] == ["0.000", "0.250", "0.000"]
     assert lines[1].split()[2] == "23"
 

@@ -7,6 +7,7 @@ from ase.build import bulk
 from support import toy_rows, write_parquet
 
 from eform import InputError
+from eform.data.folds import official_test_folds
 from eform.data.sources import DataSettings, open_data
 
 
@@ -103,6 +104,15 @@ def test_true_and_false_are_a_class(folder):
         assert (data.is_class, data.target.is_energy) == (True, False)
         assert data.table.labels.tolist() == [1, 0]
     assert not open_data(DataSettings("file", str(folder / "a.parquet"))).is_class
+
+
+def test_a_stored_run_keeps_its_folds_of_classes_whatever_is_in_the_cache(tmp_path):
+    rows = [row | {"metal": index % 3 == 0} for index, row in enumerate(toy_rows(20))]
+    for row in rows:
+        del row["test_fold"]
+    path = write_parquet(tmp_path / "a.parquet", rows)
+    new, stored = (table_of(path, label="metal", rules=rules).test_fold for rules in (2, 1))
+    assert stored.tolist() == official_test_folds(20).tolist() != new.tolist()
 
 
 def test_a_data_set_is_opened_without_torch(folder):

@@ -13,7 +13,7 @@ def listed(folder, text):
     for name in ("LiF.cif", "LiF.res", "KF.vasp"):
         (folder / name).touch()
     (folder / "id_prop.csv").write_text(text)
-    return [(row.path.name, row.label) for row in read_id_prop(folder, "e_form")]
+    return [(row.path.name, row.label) for row in read_id_prop(folder, "e_form")[1]]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 from ase.stress import full_3x3_to_voigt_6_stress, voigt_6_to_full_3x3_stress
+from ase.units import GPa
 
 from eform.data.settings import NO_KEY, SHEAR_ORDERS, DataSettings
 from eform.errors import InputError
@@ -68,23 +69,31 @@ class FrameLabels:
 
     def energy(self, per_cell: bool) -> float | None:
         """Per atom; NaN is None."""
-        named = self.settings.label
-        key, numbers = self._label("energy", [named] if named else [], 1)
+        key, numbers = self._label("energy", [self.settings.label], 1)
         if numbers is None:
             return None
-        free = _numbers(self.find("free_energy"), "free_energy", 1) if key == "energy" else None
-        if free is not None and not named and self.settings.rules > 1:
-            # The forces are its derivatives, and not those of the energy at zero smearing.
-            is_near = abs(free - numbers).item() < LARGEST_ENTROPY * len(self.atoms)
-            numbers = free if is_near or self.is_output else numbers
+        if key == "energy" and not self.settings.label and self.settings.rules > 1:
+            # The forces are derivatives of the free energy, and not of that at zero smearing.
+            free = _numbers(self.find("free_energy"), "free_energy", 1)
+            limit = np.inf if self.is_output else LARGEST_ENTROPY * len(self.atoms)
+            if free is not None and abs(free - numbers).item() < limit:
+                numbers = free
         unit = str(self._unit("energy", key) or "eV")
         unit, per_atom = re.subn(r"(?i)\s*(/|per)[ _]*atom$", "", unit)
         atoms = len(self.atoms) if per_cell and not per_atom else 1
-        return float(numbers.item() * self._size(unit, "energy") / atoms)
+        return float(numbers.item() * self._size(unit, "energy") / atoms - self._pressure_volume())
+
+    def _pressure_volume(self) -> float:
+        """What an enthalpy holds beside the energy, in eV/atom."""
+        key = self.settings.pressure
+        if not key or self.is_output:
+            return 0.0
+        if (pressure := _numbers(self.find(key), key, 1)) is None:
+            raise InputError(f"it has no {key} for data.pressure; its keys are {list(self.values)}")
+        return float(pressure.item() * GPa * self.atoms.cell.volume / len(self.atoms))
 
     def forces(self) -> np.ndarray | None:
-        named = self.settings.forces
-        key, numbers = self._label("forces", [named] if named else [], 3 * len(self.atoms))
+        key, numbers = self._label("forces", [self.settings.forces], 3 * len(self.atoms))
         if numbers is None:
             return None
         sign = 1 if self.is_output else self.settings.forces_sign
@@ -95,8 +104,8 @@ class FrameLabels:
         settings = self.settings
         if not self.atoms.pbc.all():
             return None
-        named = [key for key in (settings.stress, settings.virial) if key]
-        if named == [NO_KEY] and settings.virial:
+        named = [settings.stress, settings.virial]
+        if named == [None, NO_KEY]:
             named = ["REF_stress", "stress"]
         key, numbers = self._label("stress", named, 6, 9)
         # Programs that need a stress for every frame fill in zeros.
@@ -105,41 +114,42 @@ class FrameLabels:
         six = numbers if len(numbers) == 6 else full_3x3_to_voigt_6_stress(numbers.reshape(3, 3))
         if not self.is_output:
             six = settings.stress_sign * six[[0, 1, 2, *SHEAR_ORDERS[settings.stress_order]]]
-        if key == settings.virial or (key != settings.stress and "virial" in key.lower()):
-            unit = self._unit("virial", key) or self._unit("energy", "energy")
-            size = self._size(unit, "energy") if not settings.stress_unit else None
-            size = (size or self._size(settings.stress_unit, "stress")) / -self.atoms.cell.volume
+        is_virial = key == settings.virial or (key != settings.stress and "virial" in key.lower())
+        if is_virial and not settings.stress_unit:
+            size = self._size(self._unit("virial", key) or self._unit("energy", "energy"), "energy")
         else:
             size = self._size(self._unit("stress", key), "stress")
+        if is_virial:
+            size /= -self.atoms.cell.volume
         return np.asarray(voigt_6_to_full_3x3_stress(six * size))
 
-    def _label(self, kind: str, named: list[str], *counts: int) -> tuple[str, np.ndarray | None]:
-        """The key that holds this label, and its numbers."""
-        keys = [key for key in named or USUAL_KEYS[kind] if key != NO_KEY]
-        found = ((key, _numbers(self.find(key), key, *counts)) for key in keys)
-        key, numbers = next((pair for pair in found if pair[1] is not None), ("", None))
-        if named or key.startswith("REF_") or self.settings.rules == 1 or self.is_output:
+    def _label(
+        self, kind: str, named: list[str | None], *counts: int
+    ) -> tuple[str, np.ndarray | None]:
+        """The key that holds this label, and its numbers: one of the `named`, or a usual one."""
+        key, numbers = "", None
+        for name in filter(None, named) if any(named) else USUAL_KEYS[kind]:
+            if name != NO_KEY and (numbers := _numbers(self.find(name), name, *counts)) is not None:
+                key = name
+                break
+        if any(named) or key.startswith("REF_") or self.settings.rules == 1 or self.is_output:
             return key, numbers
-        others = {name: _resemblance(name, kind) for name in self.values}
-        others = {n: r for n, r in others.items() if r and _fits(self.values[n], counts)}
-        sure = [name for name in others if others[name] == "sure"]
+        others = [
+            name
+            for name, value in self.values.items()
+            if _resemblance(name, kind) and _fits(value, counts)
+        ]
+        sure = [name for name in others if _resemblance(name, kind) == "sure"]
         if numbers is not None:
             # Such a key beside the usual one may be the label, and the usual one a prediction.
-            rivals = [name for name in sure if _differs(name, self.values[name], key, numbers)]
-            if not rivals:
-                return key, numbers
-            others = dict.fromkeys([key, *rivals], "")
+            if rivals := [name for name in sure if _differs(name, self.values[name], key, numbers)]:
+                raise _ambiguous(kind, [key, *rivals])
         elif len(sure) == 1:
             self.note(f"The {kind} labels are those under the key {sure[0]}.")
             return sure[0], _numbers(self.values[sure[0]], sure[0], *counts)
-        if not others:
-            return "", None
-        first = next(iter(others))
-        setting = "virial" if "virial" in first.lower() else "label" if kind == "energy" else kind
-        raise InputError(
-            f"its {kind} may be under {' or '.join(others)}: name the key, as in "
-            f"data.{setting}={first}, or leave that label out with data.{setting}=none"
-        )
+        elif others:
+            raise _ambiguous(kind, others)
+        return key, numbers
 
     def _unit(self, kind: str, key: str) -> Any:
         """The setting's, or else what the frame states."""
@@ -170,8 +180,17 @@ class FrameLabels:
         return size
 
 
+def _ambiguous(kind: str, keys: list[str]) -> InputError:
+    setting = "virial" if "virial" in keys[0].lower() else "label" if kind == "energy" else kind
+    return InputError(
+        f"its {kind} may be under {' or '.join(keys)}: name the key, as in "
+        f"data.{setting}={keys[0]}, or leave that label out with data.{setting}=none"
+    )
+
+
 @lru_cache(maxsize=64)
 def _unit_keys(names: tuple[str, ...]) -> list[str]:
+    """Such as `force-unit`, `energy_units` and `unit_stress`."""
     pairs = [(name, word) for name in names for word in ("unit", "units")]
     return [mark.join(pair[::way]) for pair in pairs for mark in ("-", "_", "") for way in (1, -1)]
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from eform.data.cache import cached_folder
+from eform.data.reading import errors_in
 from eform.data.table import CrystalTable, ranges
 from eform.errors import InputError
 from eform.jobs.pool import ordered_map
@@ -162,8 +163,6 @@ def _orbit_graphs(
 ) -> dict[str, np.ndarray]:
     crystals = []
     for row in rows:
-        try:
+        with errors_in(f"row {row + 1} ({table.ids[row]})"):
             crystals.append(find_nodes(table.crystal(row), settings, symmetry))
-        except InputError as error:
-            raise InputError(f"row {row + 1} ({table.ids[row]}): {error}") from error
     return graph_arrays(crystals, settings)

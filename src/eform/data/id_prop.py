@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from eform.data.frame_labels import FrameLabels
 from eform.data.frames import with_forces
+from eform.data.reading import errors_in
 from eform.data.settings import DataSettings
 from eform.data.table import Row
-from eform.errors import InputError
+from eform.errors import InputError, require
 from eform.io.content import as_text, read_bytes
 from eform.io.formats import SUFFIXES, format_of, unpacked_name
 from eform.io.reader import read_one
@@ -22,6 +23,8 @@ ID_COLUMNS = ("id", "file", "filename", "name", "material_id", "cif_id", "jid", 
 
 
 class Listed(NamedTuple):
+    """A row of the table, with the structure file that it names."""
+
     line: int
     id: str
     path: Path
@@ -33,11 +36,7 @@ def listings(folder: Path) -> list[Path]:
     return [file for file in folder.iterdir() if file.name.lower() == "id_prop.csv"]
 
 
-def read_id_prop(path: Path, label: str) -> list[Listed]:
-    return read_listing(path, label)[1]
-
-
-def read_listing(path: Path, label: str) -> tuple[str | None, list[Listed]]:
+def read_id_prop(path: Path, label: str) -> tuple[str | None, list[Listed]]:
     """The name of the labels' column, if there is a header, and the rows.
 
     `path` is the table or its folder. `label` picks the target among several named columns.
@@ -53,60 +52,58 @@ def read_listing(path: Path, label: str) -> tuple[str | None, list[Listed]]:
     )
     if not rows:
         raise InputError("the table has no rows")
-    first = header or rows[0].cells
-    if header:
-        id_column, label_column, fold_column = _named_columns(header, rows[0].cells, label)
-    elif len(first) <= 2:
-        first, id_column, label_column, fold_column = ["id", label], 0, 1, None
-    else:
+    width = len(header or rows[0].cells)
+    if not header and width > 2:
         raise InputError(
-            f"row {rows[0].line} has {len(first)} columns, so the target is ambiguous: keep the id "
+            f"row {rows[0].line} has {width} columns, so the target is ambiguous: keep the id "
             f"and the target alone, or add a header with a column {label}"
         )
+    id_at, label_at, fold_at = _columns(header, rows[0].cells, label) if header else (0, 1, None)
+    width = width if header else 2
     listed: dict[Path, Listed] = {}
-    for line, cells in rows:
-        if len(cells) > len(first):
-            raise InputError(f"row {line} has {len(cells)} columns, and the first {len(first)}")
-        cells += [""] * (len(first) - len(cells))
-        row_id, target = cells[id_column], number(text := cells[label_column])
-        target = BOOLEANS.get(text.lower(), target)
-        where = f"row {line} ({row_id})"
-        if target is None:
-            raise InputError(f"{where}: the target {text!r} is not a number")
-        found = files.find(row_id)
-        if len(found) != 1:
-            names = " and ".join(sorted(file.name for file in found))
-            raise InputError(f"{where}: " + (f"{names} both fit" if found else "no structure file"))
-        if earlier := listed.get(found[0]):
-            raise InputError(f"{where} repeats the id of row {earlier.line}")
-        fold = None if fold_column is None else number(cells[fold_column])
-        if fold_column is not None and (fold is None or not fold.is_integer()):
-            raise InputError(f"{where}: test_fold is not a whole number")
-        listed[found[0]] = Listed(
-            line, row_id, found[0], target, None if fold is None else int(fold)
-        )
-    commas = [(line, cells[label_column]) for line, cells in rows if "," in cells[label_column]]
-    if commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for _, text in commas):
-        line, text = commas[0]
+    with_commas = []
+    for line, given in rows:
+        require(len(given) <= width, f"row {line} has {len(given)} columns, and the first {width}")
+        cells = given + [""] * (width - len(given))
+        with errors_in(f"row {line} ({cells[id_at]})"):
+            target, file = _target(cells[label_at]), files.only(cells[id_at])
+            fold = None if fold_at is None else _fold(cells[fold_at])
+            if file in listed:
+                raise InputError(f"it repeats the id of row {listed[file].line}")
+        listed[file] = Listed(line, cells[id_at], file, target, fold)
+        if "," in cells[label_at]:
+            with_commas.append((line, cells[label_at]))
+    if with_commas and all(re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) for _, text in with_commas):
+        line, text = with_commas[0]
         raise InputError(
             f"row {line}: the comma in {text} may mark thousands: write a point, or none"
         )
-    return header[label_column] if header else None, list(listed.values())
+    return header[label_at] if header else None, list(listed.values())
 
 
 def listed_rows(listed: list[Listed], settings: DataSettings) -> Iterator[Row]:
-    for row in listed:
-        try:
-            atoms = read_one(row.path)
-        except InputError as error:
-            raise InputError(f"row {row.line} ({row.id}): {error}") from error
-        crystal = as_crystal(atoms)
-        yield with_forces(
-            Row(row.id, crystal, row.label, row.test_fold), FrameLabels(atoms, settings)
-        )
+    for one in listed:
+        with errors_in(f"row {one.line} ({one.id})"):
+            atoms = read_one(one.path)
+            row = Row(one.id, as_crystal(atoms), one.label, one.test_fold)
+            row = with_forces(row, FrameLabels(atoms, settings))
+        yield row
 
 
-def _named_columns(header: list[str], sample: list[str], label: str) -> tuple[int, int, int | None]:
+def _target(text: str) -> float:
+    if (target := BOOLEANS.get(text.lower(), number(text))) is None:
+        raise InputError(f"the target {text!r} is not a number")
+    return target
+
+
+def _fold(text: str) -> int:
+    if (fold := number(text)) is None or not fold.is_integer():
+        raise InputError("test_fold is not a whole number")
+    return int(fold)
+
+
+def _columns(header: list[str], sample: list[str], label: str) -> tuple[int, int, int | None]:
+    """Where the id, the label and any test fold stand. `sample` is a row of data."""
     names = [name.lower() for name in header]
     if label.lower() not in names:  # a unit may follow the name
         names = [name.replace("[", "(").partition("(")[0].strip() for name in names]
@@ -151,3 +148,9 @@ class _StructureFiles:
         # Letter case decides only where it must, as between CO and Co.
         exact = [file for file in found if file.name == row_id]
         return exact or [file for file in found if file.name.startswith(row_id)] or found
+
+    def only(self, row_id: str) -> Path:
+        names = sorted(file.name for file in self.find(row_id))
+        require(bool(names), "no structure file")
+        require(len(names) == 1, f"{' and '.join(names)} both fit")
+        return self.find(row_id)[0]

@@ -16,7 +16,7 @@ from eform.data.settings import SHEAR_ORDERS, DataSettings
 from eform.data.table import CrystalTable
 from eform.errors import InputError
 from eform.io.units import unit_size
-from eform.structure.record import Crystal
+from eform.structure.record import Crystal, Prediction
 
 MOST_FRAMES, MOST_ATOMS = 200, 10_000
 UNITS = {
@@ -29,24 +29,23 @@ FAR = 5  # a ratio of sizes that no functional explains
 ROOMY = 100  # Å³ an atom; models know little of the energies of molecules and lone atoms
 HOT = 3  # eV/Å of RMS force; nor of the energies of frames beyond that
 CRUSHED = 100 * GPa  # or beyond this RMS stress
-Pairs = list[tuple[np.ndarray, np.ndarray]]  # the model's numbers, and the labels
+Pairs = list[tuple[np.ndarray, np.ndarray]]  # for each frame, the model's numbers and the label's
 
 
-class Prediction(NamedTuple):
-    """Energy in eV/atom, forces [n, 3] in eV/Å, and stress [3, 3] or [6] in eV/Å³."""
+class _Energies(NamedTuple):
+    """Columns with an item for each frame. Energies are in eV/atom."""
 
-    energy: float
-    forces: np.ndarray | None = None
-    stress: np.ndarray | None = None
-
-
-class _Energy(NamedTuple):
-    id: str
+    ids: np.ndarray
     counts: np.ndarray
-    model: float
-    label: float
-    forces_agree: bool
-    work: float  # pressure times volume, in eV/atom
+    model: np.ndarray
+    labels: np.ndarray
+    pressure_volume: np.ndarray
+    forces_agree: np.ndarray
+
+    def centred(self, energies: np.ndarray) -> np.ndarray:
+        """Less the constant for each element that fits best."""
+        shares = self.counts[:, self.counts.any(axis=0)] / self.counts.sum(axis=1, keepdims=True)
+        return np.asarray(energies - shares @ np.linalg.lstsq(shares, energies, rcond=None)[0])
 
 
 def sample_rows(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
@@ -63,50 +62,48 @@ def sample_rows(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
     return np.asarray(rows[np.unique(chosen)])
 
 
-def compare_labels(
+def compare_with_model(
     table: CrystalTable,
     rows: Sequence[int] | np.ndarray,
-    predictions: Sequence[Prediction | None],
+    predictions: Sequence[Prediction | InputError],
     settings: DataSettings,
     same_scale: bool = False,
 ) -> str:
     """A table of the differences, or an `InputError` that names a wrong unit, sign or zero.
 
-    None stands for a prediction that failed. `same_scale` says that the predicted energies are on
-    the scale that `settings` state.
+    The predictions have forces. `same_scale` says that they are on the scale of `settings`.
     """
     forces: Pairs = []
     stress: Pairs = []
-    energies: list[_Energy] = []
-    crystals: list[Crystal] = []
+    stressed: list[Crystal] = []
+    energy_rows = []
     for row, predicted in zip(rows, predictions, strict=True):
-        if predicted is None:
+        if isinstance(predicted, InputError):
             continue
-        frame, forces_agree = table.row(row), False
-        if settings.frames and _has(predicted.forces, frame.forces):
-            model, label = (np.asarray(one).ravel() for one in (predicted.forces, frame.forces))
-            forces.append((model, label))
-            forces_agree = max(2 * _rms(model - label), 0.1) < _rms(label)
-        if settings.frames and _has(predicted.stress, frame.stress):
-            stress.append((_six(predicted.stress), _six(frame.stress)))
-            crystals.append(frame.crystal)
-        is_calm = predicted.forces is None or _rms(predicted.forces) < HOT
-        is_calm &= predicted.stress is None or _rms(predicted.stress) < CRUSHED
-        is_dense = frame.crystal.volume < ROOMY * len(frame.crystal)
-        if _has(predicted.energy, frame.label) and is_calm and is_dense:
+        frame, forces_agree, pressure = table.row(row), False, 0.0
+        model_stress = predicted.virial / frame.crystal.volume
+        if frame.forces is not None and settings.frames and _finite(predicted.forces, frame.forces):
+            forces.append((predicted.forces.ravel(), frame.forces.ravel()))
+            forces_agree = max(2 * _rms(predicted.forces - frame.forces), 0.1) < _rms(frame.forces)
+        if frame.stress is not None and _finite(model_stress, frame.stress):
+            pressure = -frame.stress.trace() / 3
+            if settings.frames:
+                stress.append(tuple(map(full_3x3_to_voigt_6_stress, (model_stress, frame.stress))))
+                stressed.append(frame.crystal)
+        room = frame.crystal.volume / len(frame.crystal)
+        is_ordinary = room < ROOMY and _rms(predicted.forces) < HOT and _rms(model_stress) < CRUSHED
+        if is_ordinary and _finite(predicted.value, frame.label):
             (counts,) = table.compositions(np.array([row]))
-            pressure = 0 if frame.stress is None else -np.nan_to_num(frame.stress.trace()) / 3
-            work = pressure * frame.crystal.volume / len(frame.crystal)
-            energies.append(
-                _Energy(frame.id, counts, predicted.energy, frame.label, forces_agree, work)
+            energy_rows.append(
+                (frame.id, counts, predicted.value, frame.label, pressure * room, forces_agree)
             )
-    faults = [_forces_fault(forces, settings), _stress_fault(stress, crystals, settings)]
+    faults = [_forces_fault(forces, settings), _stress_fault(stress, stressed, settings)]
     lines = [_line("forces, eV/Å", forces, 1), _line("stress, GPa", stress, 1 / GPa)]
-    if energies:
+    if energy_rows:
+        energies = _Energies(*map(np.array, zip(*energy_rows, strict=True)))
         faults.insert(0, _energy_fault(energies, settings, same_scale))
-        _, counts, *sides, _, _ = map(np.array, zip(*energies, strict=True))
-        centred = zip(*(_centred(counts, side)[:, None] for side in sides), strict=True)
-        lines.insert(0, _line("energy, meV/atom", list(centred), 1000))
+        model, labels = energies.centred(energies.model), energies.centred(energies.labels)
+        lines.insert(0, _line("energy, meV/atom", list(zip(model, labels, strict=True)), 1000))
     if any(faults):
         raise InputError(
             "; and ".join(filter(None, faults)) + ". If the labels are right as they stand, set "
@@ -135,72 +132,83 @@ def _stress_fault(pairs: Pairs, crystals: list[Crystal], settings: DataSettings)
         or _wrong_ratio(pairs, floor=15 * GPa, evidence=1)
         or _huge_ratio(pairs, floor=1 * GPa)
     )
-    huge = [
-        one.formula
-        for one, (m, y) in zip(crystals, pairs, strict=True)
-        if _rms(y) > 50 * (_rms(m) + GPa)
-    ]
-    if huge and not ratio:
-        return (
-            f"the stress of a frame of {huge[0]} is far too large: convert the frames that are in "
-            "another unit, give them a key such as stress_unit=kbar, or set data.stress=none"
-        )
     if ratio:
-        fault, volume = (
-            _unit_fault("stress", ratio, settings),
-            np.median([c.volume for c in crystals]),
-        )
-        if abs(np.log(abs(ratio) / volume)) < np.log(2):
+        fault = _unit_fault("stress", ratio, settings)
+        volume = np.median([crystal.volume for crystal in crystals])
+        if 0.5 < abs(ratio) / volume < 2:
             fault += "; or, if it is a virial (stress times volume), name its key in data.virial"
-        elif abs(np.log(abs(ratio) * volume)) < np.log(2):
+        elif 0.5 < abs(ratio) * volume < 2:
             fault += "; or, if its `virial` is a stress, name that key in data.stress"
         return fault
-    if settings.stress_order != "ase" or sum(_rms(m[3:]) > 0.1 * GPa for m, _ in pairs) < 4:
+    for crystal, (model, label) in zip(crystals, pairs, strict=True):
+        if _rms(label) > 50 * (_rms(model) + GPa):
+            return (
+                f"the stress of a frame of {crystal.formula} is far too large: convert the frames "
+                "that are in another unit, give them a key such as stress_unit=kbar, or set "
+                "data.stress=none"
+            )
+    return _order_fault(pairs) if settings.stress_order == "ase" else None
+
+
+def _order_fault(stresses: Pairs) -> str | None:
+    if sum(_rms(model[3:]) > 0.1 * GPa for model, _ in stresses) < 4:
         return None
-    model, labels = np.array(pairs).transpose(1, 0, 2)
+    model, labels = np.array(stresses).transpose(1, 0, 2)
     fits = {name: _cosine(model[:, 3:], labels[:, order]) for name, order in SHEAR_ORDERS.items()}
-    if fits[best := max(fits, key=fits.__getitem__)] > max(ALIGNED, fits["ase"] + 0.3):
+    best = max(fits, key=fits.__getitem__)
+    if fits[best] > max(ALIGNED, fits["ase"] + 0.3):
         return f"the shear stresses are not in ASE's order, yz xz xy: set data.stress_order={best}"
     return None
 
 
-def _energy_fault(frames: list[_Energy], settings: DataSettings, same_scale: bool) -> str | None:
-    ids, counts, model, labels, forces_agree, work = map(np.array, zip(*frames, strict=True))
-    x, y = _centred(counts, model), _centred(counts, labels)
-    freedom, sizes = len(x) - np.linalg.matrix_rank(counts), counts.sum(axis=1)
-    ratio, faults = _rms(y) / max(_rms(x), 1e-9), []
+def _energy_fault(frames: _Energies, settings: DataSettings, same_scale: bool) -> str | None:
+    model, labels = frames.centred(frames.model), frames.centred(frames.labels)
+    spread, misfit = _rms(model), _rms(labels - model)
+    ratio, sizes = _rms(labels) / max(spread, 1e-9), frames.counts.sum(axis=1)
+    # The frames that are left as evidence, once each element has its constant.
+    freedom = len(model) - np.linalg.matrix_rank(frames.counts)
     # Where the forces agree, the model knows the frame, and its energy cannot be far out.
-    gaps = np.abs(y - x) / np.where(forces_agree, 1, 3)
+    gaps = np.abs(labels - model) / np.where(frames.forces_agree, 1, 3)
     has_gaps = (gaps > 1).sum() >= 2 or gaps.max() > 3
-    if freedom >= 4 and _rms(y - x) > max(0.1, 3 * _rms(_centred(counts, labels - work) - x)):
+
+    as_enthalpy = _rms(frames.centred(frames.labels - frames.pressure_volume) - model)
+    if freedom >= 4 and misfit > max(0.1, 3 * as_enthalpy):
         return (
             "the energies follow the model's only less pressure times volume, so they are "
-            "enthalpies: subtract that, name another key with data.label, or set data.label=none"
+            "enthalpies: name the key of their pressure in GPa with data.pressure, name another "
+            "energy with data.label, or set data.label=none"
         )
+
+    faults = []
     is_divided = settings.divides(holds_frames=True)
-    misfit = _rms(_centred(counts, labels * sizes if is_divided else labels / sizes) - x)
-    is_clear = freedom >= 4 and misfit < 0.4 * _rms(x) and (sizes.max() >= 8 or ratio > 3)
-    if misfit < 0.4 * _rms(y - x) and (is_clear or (has_gaps and misfit < max(_rms(x), 0.02))):
+    other_way = frames.labels * sizes if is_divided else frames.labels / sizes
+    other_misfit = _rms(frames.centred(other_way) - model)
+    is_clear = freedom >= 4 and other_misfit < 0.4 * spread and (sizes.max() >= 8 or ratio > 3)
+    closes_gaps = has_gaps and other_misfit < max(spread, 0.02)
+    if other_misfit < 0.4 * misfit and (is_clear or closes_gaps):
         kind, value = ("atom", "false") if is_divided else ("cell", "true")
         faults.append(f"the energies seem to be per {kind}: set data.per_cell={value}")
-    follows = freedom >= 4 and _rms(x) > 0.001 and _cosine(x, y) > ALIGNED
-    if follows and (ratio > 8 or (ratio < 1 / 8 and (freedom >= 8 or _rms(x) > 0.02))):
+    follows = freedom >= 4 and spread > 0.001 and _cosine(model, labels) > ALIGNED
+    if follows and (ratio > 8 or (ratio < 1 / 8 and (freedom >= 8 or spread > 0.02))):
         faults.append(_unit_fault("energy", ratio, settings))
-    offset = np.median(np.abs(labels - model))
-    if not faults and same_scale and settings.scale in ("mp2019", "mp2020") and offset > 1:
+    if faults:
+        return "; or ".join(faults)
+
+    offset = np.median(np.abs(frames.labels - frames.model))
+    if same_scale and settings.scale in ("mp2019", "mp2020") and offset > 1:
         return (
             f"the energies lie {offset:.3g} eV/atom from the scale {settings.scale}: set "
             "data.scale=total for a DFT code's own energies, or data.scale=own"
         )
-    if not faults and has_gaps:
+    if has_gaps:
         worst = gaps.argmax()
         return (
-            f"the energies have no common zero: {ids[worst]} lies {abs(y - x)[worst]:.3g} eV/atom "
-            "from where the other frames put it. Keep one code, functional and set of "
-            "pseudopotentials in data.path, check data.energy_unit and data.per_cell, or learn no "
-            "energies with data.label=none"
+            f"the energies have no common zero: {frames.ids[worst]} lies "
+            f"{abs(labels - model)[worst]:.3g} eV/atom from where the other frames put it. Keep "
+            "one code, functional and set of pseudopotentials in data.path, check "
+            "data.energy_unit and data.per_cell, or learn no energies with data.label=none"
         )
-    return "; or ".join(faults) or None
+    return None
 
 
 def _wrong_ratio(pairs: Pairs, floor: float, evidence: int) -> float | None:
@@ -215,7 +223,7 @@ def _wrong_ratio(pairs: Pairs, floor: float, evidence: int) -> float | None:
     if not is_wrong.any():
         return None
     ratio = np.sort(ratios[is_wrong])[is_wrong.sum() // 2]
-    agree = np.flatnonzero((abs(cosines) > 0.5) & (abs(ratios / ratio - 1.25) < 0.75))
+    agree = np.flatnonzero((abs(cosines) > 0.5) & (ratios / ratio > 0.5) & (ratios / ratio < 2))
     # Symmetry repeats numbers, and a series of similar frames repeats directions.
     distinct = [set(np.round(abs(pairs[i][0]) / _rms(pairs[i][0]), 1)) - {0} for i in agree]
     is_most = len(agree) >= 0.7 * len(pairs) and len(set().union(*distinct)) >= evidence
@@ -239,43 +247,30 @@ def _unit_fault(kind: str, ratio: float, settings: DataSettings) -> str:
         return f"the {kind} labels are far too large: set data.{kind}_unit to theirs, of {units}"
     size = unit_size(getattr(settings, f"{kind}_unit") or UNITS[kind][0], kind) / abs(ratio)
     misses = {unit: abs(np.log(unit_size(unit, kind) / size)) for unit in UNITS[kind]}
-    remedies = []
+    remedies = {}
     if not 1 / FAR < abs(ratio) < FAR:
         best, *others = sorted(misses, key=misses.__getitem__)
         close = "".join(f" (or {unit})" for unit in others if misses[unit] < np.log(2))
-        remedies.append(f"data.{kind}_unit={best}{close}")
+        remedies["unit"] = f"data.{kind}_unit={best}{close}"
     if ratio < 0:
-        remedies.append(f"data.{kind}_sign={-getattr(settings, f'{kind}_sign')}")
+        remedies["sign"] = f"data.{kind}_sign={-getattr(settings, f'{kind}_sign')}"
     times = f"{ratio:,.0f}" if abs(ratio) > 100 else f"{ratio:.2g}"
     return (
         f"the {kind} labels are {times} times the model's, as with another "
-        f"{'unit' if ratio > 0 else 'sign' if len(remedies) == 1 else 'unit and sign'}: if every "
-        f"file has them so, set {' '.join(remedies)}"
+        f"{' and '.join(remedies)}: if every file has them so, set {' '.join(remedies.values())}"
     )
-
-
-def _centred(counts: np.ndarray, energies: np.ndarray) -> np.ndarray:
-    """Less the constant for each element that fits best."""
-    shares = counts[:, counts.any(axis=0)] / counts.sum(axis=1, keepdims=True)
-    return np.asarray(energies - shares @ np.linalg.lstsq(shares, energies, rcond=None)[0])
 
 
 def _line(name: str, pairs: Pairs, unit: float) -> str:
     if not pairs:
         return ""
-    model, labels = (np.concatenate(side) * unit for side in zip(*pairs, strict=True))
-    return (
-        f"{name:<18}{len(pairs):>8}{abs(labels).mean():>12.3f}{abs(labels - model).mean():>12.3f}"
-    )
+    model, labels = (np.hstack(side) * unit for side in zip(*pairs, strict=True))
+    size, difference = abs(labels).mean(), abs(labels - model).mean()
+    return f"{name:<18}{len(pairs):>8}{size:>12.3f}{difference:>12.3f}"
 
 
-def _has(*values: np.ndarray | float | None) -> bool:
-    return all(value is not None and np.isfinite(value).all() for value in values)
-
-
-def _six(stress: np.ndarray | None) -> np.ndarray:
-    given = np.asarray(stress)
-    return given if given.shape == (6,) else np.asarray(full_3x3_to_voigt_6_stress(given))
+def _finite(*values: np.ndarray | float) -> bool:
+    return all(np.isfinite(value).all() for value in values)
 
 
 def _shear(six: np.ndarray) -> np.ndarray:
@@ -288,3 +283,14 @@ def _rms(values: np.ndarray) -> float:
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> float:
     return float((first * second).mean() / max(_rms(first) * _rms(second), 1e-30))
+
+
+def compare_labels(table, rows, predictions, settings, same_scale):  # type: ignore[no-untyped-def]
+    """BRIDGE for training/run/checks.py, which gives energy, forces and stress by position."""
+    results = [
+        Prediction(value=p.energies, forces=p.features, virial=p.forces * table.crystal(row).volume)
+        if p
+        else InputError()
+        for row, p in zip(rows, predictions, strict=True)
+    ]
+    return compare_with_model(table, rows, results, settings, same_scale)

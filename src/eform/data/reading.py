@@ -2,14 +2,26 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from eform.errors import InputError
 from eform.storage import write_json
 
 COUNTS = ("frames", "energy", "forces", "stress")
 SHOWN = 20  # files with a line of their own
 FILE_NAME = "reading.json"
+
+
+@contextmanager
+def errors_in(place: object) -> Iterator[None]:
+    """Put a file or a row before the message of any `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 @dataclass

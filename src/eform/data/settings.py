@@ -41,6 +41,7 @@ class DataSettings:
     stress: str | None = default("data.stress")
     virial: str | None = default("data.virial")
     group: str | None = default("data.group")
+    pressure: str | None = default("data.pressure")
     energy_unit: str | None = default("data.energy_unit")
     forces_unit: str | None = default("data.forces_unit")
     stress_unit: str | None = default("data.stress_unit")
@@ -97,11 +98,11 @@ class DataSettings:
         if name.lower() in PLAIN_NAMES or self.label not in (None, "e_form", column):
             return self
         is_per_atom = bool(PER_ATOM_NAMES.search(column))
+        is_settled = self.per_cell is not None or self.label == column or is_per_atom
         require(
-            self.per_cell is not None or self.label == column or is_per_atom
-            or not _names_cell_energy(name.replace(" ", "_")),
+            is_settled or not _names_cell_energy(name.replace(" ", "_")),
             f"its column {column} may be per cell or per atom: set data.per_cell=true or false",
-        )  # fmt: skip
+        )
         named = replace(self, label=name or self.label)
         if not unit or self.unit not in (None, ENERGY_UNIT):
             return named
@@ -123,11 +124,10 @@ class DataSettings:
             require(not is_mp2019, f"Matbench's formation energies are in {ENERGY_UNIT}")
             unit = "" if self.unit == ENERGY_UNIT else self.unit or ""
             return Target(name, unit, self.pooling or "learnt", self.scale)
-        is_stated = self.scale or self.frames or self.per_cell or self.energy_unit
+        is_stated = any((self.scale, self.frames, self.per_cell, self.energy_unit))
+        is_named = bool(ENERGY_NAMES.search(name)) or name.lower() in PLAIN_NAMES
         require(
-            bool(is_stated or ENERGY_NAMES.search(name))
-            or name.lower() in PLAIN_NAMES
-            or self.rules == 1,
+            is_stated or is_named or self.rules == 1,
             f"{name} may be an energy or another property: set data.scale=own for an energy in "
             "eV/atom, or else data.unit to its unit (data.unit=null if it has none)",
         )

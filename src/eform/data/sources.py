@@ -12,8 +12,8 @@ from eform.data import frames, matbench
 from eform.data.cache import cached_folder
 from eform.data.corpus import matcalc_corpus
 from eform.data.folds import stratified_test_folds
-from eform.data.id_prop import listed_rows, listings, read_listing
-from eform.data.reading import Reading
+from eform.data.id_prop import listed_rows, listings, read_id_prop
+from eform.data.reading import Reading, errors_in
 from eform.data.settings import DataSettings as DataSettings
 from eform.data.table import CrystalTable, Row, content_digest
 from eform.data.trajectories import group_trajectories
@@ -56,7 +56,8 @@ class DataSet:
         return {
             "name": self.name,
             "sha256": self.digest,
-            "official": self.digest == matbench.find_task(self.task or "mp_e_form").sha256,
+            "official": self.digest
+            == matbench.find_task(self.task or matbench.DEFAULT_TASK).sha256,
         }
 
 
@@ -69,16 +70,13 @@ def open_data(settings: DataSettings) -> DataSet:
     require(path.exists(), f"{path} does not exist")
     name = path.name.lower().removesuffix(".gz")
     is_listed = path.is_dir() and (not settings.frames or bool(listings(path)))
-    try:
-        if settings.source == "matbench" or (
-            path.is_file() and name.endswith((".parquet", ".json"))
-        ):
+    is_table = path.is_file() and name.endswith((".parquet", ".json"))
+    with errors_in(path):
+        if settings.source == "matbench" or is_table:
             return _open_table(path, settings, name.endswith(".parquet"))
         if is_listed or name.endswith(".csv"):
             return _open_listed(path, settings)
         return _open_structures(path, settings)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet:
@@ -102,13 +100,14 @@ def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet
         return _per_atom(read_parquet(path, label), settings, per_cell)
 
     key = [digest, task.name, per_cell, settings.energy_unit]
-    key += [settings.rules, settings.group] * settings.frames
+    if settings.frames or settings.rules == 1:  # else one table serves, and its graphs
+        key += [settings.rules, settings.group]
     data = _cached(name, digest, key, read, settings, per_cell, is_mp2019, settings.frames)
     return replace(data, task=task.name) if is_mp2019 or not settings.is_default_task else data
 
 
 def _open_listed(path: Path, settings: DataSettings) -> DataSet:
-    column, listed = read_listing(path, settings.label or "e_form")
+    column, listed = read_id_prop(path, settings.label or "e_form")
     if column and settings.rules > 1 and settings.is_default_task:
         settings = settings.for_column(column)
     per_cell = settings.divides(holds_frames=False)
@@ -168,6 +167,8 @@ def _cached(
     is_mp2019: bool = False,
     may_group: bool = False,
 ) -> DataSet:
+    """`read` runs only if the cache has no table for `key`. `may_group` looks for trajectories."""
+
     def build(into: Path) -> None:
         reading, states_folds = Reading(is_class=True), False
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase.stress import voigt_6_to_full_3x3_stress
 
 from eform.data.folds import FOLDS, group_numbers, official_test_folds
+from eform.data.reading import errors_in
 from eform.errors import InputError
 from eform.structure.checks import check_periodic
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
@@ -122,14 +122,12 @@ class CrystalTable:
         stress: dict[int, np.ndarray] = {}
         groups: list[str] = []
         for row in rows:
-            try:
+            with errors_in(f"row {len(ids) + 1} ({row.id})"):
                 _check(row)
-            except InputError as error:
-                raise InputError(f"row {len(ids) + 1} ({row.id}): {error}") from error
             if row.forces is not None:
                 forces[starts[-1]] = row.forces
             if row.stress is not None:
-                stress[len(ids)] = _as_matrix(row.stress)[None]
+                stress[len(ids)] = row.stress[None]
             groups.append(row.group or "")
             ids.append(row.id)
             labels.append(row.label)
@@ -161,11 +159,9 @@ class CrystalTable:
 
     @classmethod
     def open(cls, folder: Path) -> "CrystalTable":
-        paths = {column: folder / f"{column.name}.npy" for column in fields(cls)}
-        there = {
-            c.name: path for c, path in paths.items() if c.default is not None or path.exists()
-        }
-        return cls(**{name: open_array(path) for name, path in there.items()})
+        """Map the columns into memory, as plain arrays: `np.memmap` is slow to index."""
+        paths = [folder / f"{column.name}.npy" for column in fields(cls)]
+        return cls(**{p.stem: np.asarray(np.load(p, mmap_mode="r")) for p in paths if p.exists()})
 
 
 def as_label(value: Any) -> float:
@@ -182,18 +178,9 @@ def content_digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def open_array(path: Path) -> np.ndarray:
-    """Map a saved array into memory, as a plain array: `np.memmap` is slow to index."""
-    return np.asarray(np.load(path, mmap_mode="r"))
-
-
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """The ranges `start:start + size`, joined."""
     return np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
-
-
-def _as_matrix(stress: np.ndarray) -> np.ndarray:
-    return np.asarray(voigt_6_to_full_3x3_stress(stress) if stress.shape == (6,) else stress)
 
 
 def _with_gaps(parts: dict[int, np.ndarray], length: int, dtype: type) -> np.ndarray | None:

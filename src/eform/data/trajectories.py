@@ -1,7 +1,7 @@
 """Which frames belong to one trajectory, where no key says so: a split must not part them."""
 
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -13,6 +13,7 @@ NEAR = 0.5  # Å; structures with no forces are one trajectory's only if they ar
 SAME = 1e-3  # Å
 JUMP = 5  # a step so many times longer than those beside it starts another trajectory
 BLOCKS = 20
+GUESSED = "#"  # starts the name of a group that no key states
 FEWEST_TO_CUT = 40  # frames
 
 
@@ -21,13 +22,15 @@ def group_trajectories(
 ) -> CrystalTable:
     """Consecutive frames of the same atoms become a group. A lone trajectory is cut into parts."""
     groups = [""] * len(table) if table.groups is None else table.groups.tolist()
+    # The row at which each file starts.
     firsts = set(np.cumsum([0, *(counts["frames"] for counts in reading.read.values())]).tolist())
     for row in range(1, len(table)):
-        if groups[row] or groups[row - 1][:1] not in ("", "#") or row in firsts:
+        previous = groups[row - 1]
+        if groups[row] or (previous and not previous.startswith(GUESSED)) or row in firsts:
             continue
         is_parted = states_folds and table.test_fold[row] != table.test_fold[row - 1]
         if not is_parted and _distance(table, row - 1, row) < (np.inf if are_frames else NEAR):
-            name = groups[row - 1] or f"#{row} on: {table.crystal(row).formula}"
+            name = previous or f"{GUESSED}{row} on: {table.crystal(row).formula}"
             groups[row] = groups[row - 1] = name
     if not states_folds:
         _join_restarts(table, groups, sorted(firsts))
@@ -36,7 +39,7 @@ def group_trajectories(
     blocks = None
     if len(longest) >= max(0.9 * len(table), 10) and not reading.states_groups:
         blocks = _cut(table, longest, groups, reading)
-    elif any(group.startswith("#") for group in groups):
+    elif any(group.startswith(GUESSED) for group in groups):
         reading.note(
             "Consecutive frames of the same atoms are taken for one trajectory, which no split "
             "parts; data.group=none splits them one by one."
@@ -62,13 +65,11 @@ def _distance(table: CrystalTable, first: int, second: int) -> float:
 def _join_restarts(table: CrystalTable, groups: list[str], firsts: list[int]) -> None:
     """A file that starts or ends where one of the last few ended continues it, or is its copy."""
     for index, (start, stop) in enumerate(pairwise(firsts)):
-        for end in (first - 1 for first in firsts[max(index - 4, 1) : index + 1]):
-            for row in {start, stop - 1}:
-                if groups[row] and groups[end] and _distance(table, end, row) < SAME:
-                    old = groups[row]
-                    groups[start:stop] = [
-                        groups[end] if g == old else g for g in groups[start:stop]
-                    ]
+        ends = [first - 1 for first in firsts[max(index - 4, 1) : index + 1]]
+        for end, row in product(ends, {start, stop - 1}):
+            if groups[row] and groups[end] and _distance(table, end, row) < SAME:
+                old, new = groups[row], groups[end]
+                groups[start:stop] = [new if name == old else name for name in groups[start:stop]]
 
 
 def _cut(
