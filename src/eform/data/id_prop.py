@@ -50,8 +50,7 @@ def read_id_prop(path: Path, label: str) -> tuple[str | None, list[Listed]]:
     header, rows = split_table(
         as_text(read_bytes(path)), lambda cell: bool(files.find(cell)), lambda c: c.lower() in known
     )
-    if not rows:
-        raise InputError("the table has no rows")
+    require(bool(rows), "the table has no rows with a structure file's name and a target")
     width = len(header or rows[0].cells)
     if not header and width > 2:
         raise InputError(

@@ -1,6 +1,5 @@
 """Where a data set comes from, and its table in the cache."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from eform.data.table import CrystalTable, Row, content_digest
 from eform.data.trajectories import group_trajectories
 from eform.errors import InputError, require
 from eform.io.units import unit_size
+from eform.potential.named import file_hash
 from eform.potential.target import FORMATION_ENERGY, Target
 
 # Files of formation energies with a published name, by sha256.
@@ -81,7 +81,7 @@ def open_data(settings: DataSettings) -> DataSet:
 
 def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet:
     task, label = matbench.find_task(settings.task), settings.label or "e_form"
-    digest = _file_hash(path) if path.is_file() else ""
+    digest = file_hash(path) if path.is_file() else ""
     is_official, other = digest == task.sha256, matbench.official_task(digest)
     if not is_official and (settings.source == "matbench" or (other and settings.rules > 1)):
         remedy = f"set data.task={other.name}" if other else "other data needs data=file"
@@ -111,7 +111,7 @@ def _open_listed(path: Path, settings: DataSettings) -> DataSet:
     if column and settings.rules > 1 and settings.is_default_task:
         settings = settings.for_column(column)
     per_cell = settings.divides(holds_frames=False)
-    digest = content_digest([(r.id, r.label, r.test_fold, _file_hash(r.path)) for r in listed])
+    digest = content_digest([(r.id, r.label, r.test_fold, file_hash(r.path)) for r in listed])
 
     def read(_: Reading) -> Iterator[Row]:
         return _per_atom(listed_rows(listed, settings), settings, per_cell)
@@ -125,12 +125,12 @@ def _open_structures(path: Path, settings: DataSettings) -> DataSet:
         files = frames.frame_files(path, settings.rules)
         names = [file.path.relative_to(path).as_posix() for file in files]
         content: Any = [
-            (name, _file_hash(file.path))
+            (name, file_hash(file.path))
             for name, file in zip(names, files, strict=True)
             if file.kind in frames.LABELLED and file.path.is_file()
         ]
     else:
-        content = _file_hash(path)
+        content = file_hash(path)
     digest = content_digest([content, settings.label])
 
     def read(reading: Reading) -> Iterator[Row]:
@@ -143,11 +143,6 @@ def _open_structures(path: Path, settings: DataSettings) -> DataSet:
 
 def _key(digest: str, settings: DataSettings) -> list[Any]:
     return [digest, asdict(settings) | {"path": None, "pooling": None, "check_labels": None}]
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _per_atom(rows: Iterable[Row], settings: DataSettings, per_cell: bool) -> Iterator[Row]:

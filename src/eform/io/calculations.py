@@ -147,8 +147,9 @@ def _vasprun_steps(text: str) -> Iterator[Step]:
         if not end or not iterations:
             yield UnsoundStepError(FORCE_FIELD if end else CUT_OFF)
             continue
-        energies = [_number('"e_fr_energy" *>', one, np.nan) for one in ["", *iterations][-2:]]
-        flaw = _vasp_flaw(tags, len(iterations), energies[1] - energies[0])
+        energies = [_number('"e_fr_energy" *>', one, np.nan) for one in iterations[-2:]]
+        change = energies[1] - energies[0] if len(energies) > 1 else np.nan
+        flaw = _vasp_flaw(tags, len(iterations), change)
         yield _step(partial(parse, f"<calculation>{body}{end}"), flaw)
         # The force field's steps stand between the calculations.
         yield from (UnsoundStepError(FORCE_FIELD) for _ in range(after.count('name="forces"')))
@@ -176,9 +177,8 @@ def _outcar_steps(text: str) -> Iterator[Step]:
             flaw = _vasp_flaw(tags, _number(r"Iteration *[\d*]+\(", step, 1), change)
             yield _step(chunk.build, UNCONVERGED if "EDIFF was not reached" in step else flaw)
     begun = text.count("FREE ENERGIE") - head.count("FREE ENERGIE")
-    if "General timing" not in text and (
-        begun > steps or text.rfind("Iteration") > text.rfind("FREE ENERGIE")
-    ):
+    is_open = begun > steps or text.rfind("Iteration") > text.rfind("FREE ENERGIE")
+    if is_open and "General timing" not in text:
         yield UnsoundStepError(CUT_OFF)
 
 
@@ -210,4 +210,7 @@ def _with_last_energy(step: str) -> str:
     """ASE takes a step's first energy, which for a hybrid functional is its semilocal start's."""
     before, mark, after = step.partition("Forces acting on atoms")
     *earlier, last = _PW_ENERGY.split(before)
-    return "total energy".join(earlier) + "!    total energy" * bool(earlier) + last + mark + after
+    if not earlier:
+        return step
+    # Only the last keeps the mark that ASE looks for.
+    return "total energy".join(earlier) + "!    total energy" + last + mark + after

@@ -56,6 +56,7 @@ def parse_cif(body: str) -> Atoms:
     text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
     possible = {symbol for code in set(sites.codes) for symbol in candidates(code)}
     stated = formula.readings(text[0], possible) if text else []
+    # The first way to read the labels that gives the stated formula, under any of the symmetries.
     for numbers in element_readings(sites, {symbol for counts in stated for symbol in counts}):
         readings = [_read(name, numbers, sites, cell, ops) for name, ops in symmetries.items()]
         fitting = [reading for reading in readings if not stated or _units(reading, stated)]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from io import StringIO
+from itertools import dropwhile, takewhile
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,11 @@ from eform.io.fixed import fix
 from eform.structure.checks import MAX_ATOMS
 
 BOHR = espresso.units["Bohr"]
-_ROOT3 = 3**0.5
-_FACE = [[-1, 0, 1], [0, 1, 1], [-1, 1, 0]]
+_SITE = re.compile(r"\S+\s+[-+.\d]\S*\s")
 _BODY = [[1, 1, 1], [-1, 1, 1], [-1, -1, 1]]
 # Twice the primitive vectors, in those of the conventional cell; from pw.x's manual.
 _CENTRED = {
-    2: _FACE,
+    2: [[-1, 0, 1], [0, 1, 1], [-1, 1, 0]],
     3: _BODY,
     -3: [[-1, 1, 1], [1, -1, 1], [1, 1, -1]],
     7: [[1, -1, 1], [1, 1, 1], [-1, -1, 1]],
@@ -47,10 +47,9 @@ def parse_espresso_input(text: str) -> Atoms:
         cell = _bravais(system) * length
     elif (cell := espresso.get_cell_parameters(cards, alat=length)[0]) is None:
         raise InputError("the structure has no cell: ibrav=0 needs CELL_PARAMETERS")
-    first = next((i for i, line in enumerate(cards) if line.startswith("ATOMIC_POS")), len(cards))
-    listed = [*(bool(re.match(r"\S+\s+[-+.\d]\S*\s", line)) for line in cards[first + 1 :]), False]
-    if listed.index(False) != system["nat"]:
-        raise InputError(f"it counts {system['nat']} atoms, but gives {listed.index(False)}")
+    rest = list(dropwhile(lambda line: not line.startswith("ATOMIC_POS"), cards))[1:]
+    if (listed := len(list(takewhile(_SITE.match, rest)))) != system["nat"]:
+        raise InputError(f"it counts {system['nat']} atoms, but gives {listed}")
     sites = espresso.get_atomic_positions(
         cards, system["nat"], cell, length or np.linalg.norm(cell[0])
     )
@@ -71,7 +70,7 @@ def _bravais(system: Mapping[str, Any]) -> np.ndarray:
             raise InputError(f"ibrav={kind} needs celldm({index}), or A and {name.upper()}")
         return float(system[name] / (system["a"] if index < 4 else 1))
 
-    setting(1, "a")
+    setting(1, "a")  # refuses a lattice with no length
     if kind not in {1, 4, 5, -5, 6, 8, 12, -12, 14, *_CENTRED}:
         raise InputError(f"ibrav={kind} is not read: give the run's output, or CELL_PARAMETERS")
     if abs(kind) == 5:
@@ -79,7 +78,7 @@ def _bravais(system: Mapping[str, Any]) -> np.ndarray:
         x, y, z = np.sqrt([(1 - cosine) / 2, (1 - cosine) / 6, (1 + 2 * cosine) / 3])
         if kind == 5:
             return np.array([[x, -y, z], [0, 2 * y, z], [-x, -y, z]])
-        return np.asarray((z + 2**0.5 * y * (1 - 3 * np.eye(3))) / _ROOT3)
+        return np.asarray((z + 2**0.5 * y * (1 - 3 * np.eye(3))) / 3**0.5)
     b = setting(2, "b") if abs(kind) >= 8 else 1
     c = setting(3, "c") if abs(kind) >= 4 else 1
     cosines = [0, 0, -0.5 if kind == 4 else 0]

@@ -104,14 +104,13 @@ def _head(
         if bare[0] == "" != cells[0] and len(bare) > width:  # a lone mark before the names
             del bare[0]
         names_columns = len(bare) > 1 and any(map(is_column, bare))
+        ends_in_number = number(cells[-1]) is not None
         if _is_comment(row, is_key):  # numpy writes its header as a comment
             if names_columns and len(bare) == width and not is_named:
                 header, faulty = bare, []
         elif names_columns:
             header, faulty, is_named = cells, [], True
-        elif any(map(is_key, cells)) or (
-            len(cells) > 1 and (is_named or number(cells[-1]) is not None)
-        ):
+        elif any(map(is_key, cells)) or (len(cells) > 1 and (is_named or ends_in_number)):
             faulty.append(row)
         elif len(cells) == width > 1:
             header, faulty = cells, []

@@ -18,7 +18,7 @@ _ENERGIES = {
 }
 _LENGTHS = {"a|aa|ang|angs|angstroms?": 1.0, "bohrs?|au|a0": units.Bohr, "nm": 10.0}
 _PASCALS = {"gpa": 1e9, "mpa": 1e6, "pa": 1, "kb|kbars?": 1e8, "bars?": 1e5, "atm": 101_325}
-_POWERS = {"energy": "", "forces": "", "stress": "3"}
+_GRADIENTS = {"forces": "", "stress": "3"}  # an energy over a length to this power
 EXAMPLES = {
     "energy": "eV, meV, Ry, hartree, kcal/mol or kJ/mol",
     "forces": "eV/A, Ry/bohr, hartree/bohr or kcal/mol/A",
@@ -30,24 +30,32 @@ EXAMPLES = {
 @lru_cache(maxsize=256)
 def unit_size(unit: str, quantity: str) -> float:
     """One `unit` of energy, forces, stress or length, in eV and Å."""
-    text = unicodedata.normalize("NFKD", unit).lower().replace("−", "-")
-    text = re.sub(r"[ *·]+([a-z\u030a]+)\^?-(?:1|(3))", r"/\1\2", text.replace("**", "^"))
-    text = re.sub(r"mol[ *·]+(?=[a-z])", "mol/", text)
-    text = re.sub(r"[^a-z0-9/]", "", re.sub(r"[ _]per[ _]", "/", text))
+    text = _plain(unit)
     if text in ("au", "atomic", "atomicunits") and quantity != "length":
-        text = "ha" if quantity == "energy" else f"ha/bohr{_POWERS[quantity]}"
-    if quantity in ("energy", "length"):
-        sizes = _ENERGIES if quantity == "energy" else _LENGTHS
-    else:
-        power = _POWERS[quantity]
-        sizes = {
-            f"({energy})/({length}){power}": size / span ** int(power or 1)
-            for energy, size in _ENERGIES.items()
-            for length, span in _LENGTHS.items()
-        }
-        if quantity == "stress":
-            sizes |= {name: size * units.Pascal for name, size in _PASCALS.items()}
-    for spelling, size in sizes.items():
+        text = "ha" if quantity == "energy" else f"ha/bohr{_GRADIENTS[quantity]}"
+    for spelling, size in _sizes(quantity).items():
         if re.fullmatch(spelling, text):
             return float(size)
     raise InputError(f"{unit!r} is no known unit of {quantity}, as {EXAMPLES[quantity]} are")
+
+
+def _plain(unit: str) -> str:
+    """Such as `ev/a3`, for `eV Å⁻³`, `eV*A**-3` or `eV per Å^3`."""
+    text = unicodedata.normalize("NFKD", unit).lower().replace("−", "-").replace("**", "^")
+    text = re.sub(r"[ *·]+([a-z\u030a]+)\^?-(?:1|(3))", r"/\1\2", text)
+    text = re.sub(r"mol[ *·]+(?=[a-z])", "mol/", text)
+    return re.sub(r"[^a-z0-9/]", "", re.sub(r"[ _]per[ _]", "/", text))
+
+
+def _sizes(quantity: str) -> dict[str, float]:
+    """By a pattern of each unit's spellings."""
+    if quantity not in _GRADIENTS:
+        return _ENERGIES if quantity == "energy" else _LENGTHS
+    power = _GRADIENTS[quantity]
+    sizes = {
+        f"({energy})/({length}){power}": size / span ** int(power or 1)
+        for energy, size in _ENERGIES.items()
+        for length, span in _LENGTHS.items()
+    }
+    pressures = {name: size * units.Pascal for name, size in _PASCALS.items()}
+    return sizes | pressures if quantity == "stress" else sizes

@@ -14,6 +14,7 @@ from eform.io.fixed import fix, fixed_flags
 from eform.io.formats import COMPRESSIONS, SUFFIXES, format_of, unpacked_name
 from eform.storage import atomic_path, naming_full_disk
 
+# Keys of `info` that name something computed, and those that name an id or a condition.
 _RESULT = re.compile(
     r"energ|^e$|^e_|_e$|^d?ef|enthalp|force|stress|virial|pressure|label|target|^y$|hull|gap|stab"
     r"|(?<!i)mag|volume|rank|converged|steps|space_?group|unit_cell",
