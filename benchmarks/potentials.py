@@ -29,7 +29,6 @@ from kept import RESULTS, Kept
 from eform.errors import one_line
 from eform.labelling.recipe import geometry_hash
 from eform.potential.file import find_model
-from eform.potential.scales import convert
 from eform.storage import cache_root
 from eform.structure.record import as_crystal
 
@@ -86,9 +85,7 @@ def method(check: str, options: argparse.Namespace) -> partial[Any]:
 def results(name: str, check: str, crystals: list[Atoms], options: argparse.Namespace) -> list[Any]:
     """Each crystal's result, or None where the potential failed. A peer's list may end early."""
     if check == "test_rows" and name not in PEERS:
-        predictor = calculator(name).predictor
-        pairs = zip(predictor.predict(crystals), crystals, strict=True)
-        return [convert(e, as_crystal(a), predictor.model.target.scale, "mp2019") for e, a in pairs]
+        return calculator(name).predictor.predict(crystals, "mp2019").tolist()
     if name in PEERS:
         folder = RESULTS / name
     else:  # a model's results are cheap, and go stale with the code

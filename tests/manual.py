@@ -50,6 +50,8 @@ def run_page(page):
     names = {"__name__": "example"}
     for language, text in examples(page):
         if language == "python":
+            if saved := re.match(r"# (\w+\.py)\n", text):  # the reader is told to save it
+                Path(saved[1]).write_text(text, encoding="utf-8")
             exec(compile(text, str(page), "exec"), names)
             continue
         for command, arguments in commands(text):

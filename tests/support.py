@@ -102,7 +102,7 @@ def write_parquet(path, rows):
 def toy_settings(run_dir, data, steps=12, **changes):
     settings = RunSettings(
         str(run_dir),
-        data=DataSettings("file", str(data)),
+        data=DataSettings("file", str(data), check_labels=False),  # the labels are made up
         graph=GraphSettings(8),
         model=SMALL,
         schedule=ScheduleSettings(steps, "steps", 2),
