@@ -6,8 +6,9 @@ import pytest
 from manual import PAGES, examples, run_page, small_matbench
 from support import FIXTURES, ROOT
 
-OWN_TEST = ROOT / "docs" / "how-to" / "simulations.md"  # its numbers are checked too
-RUN = [page for page in PAGES if examples(page) and page != OWN_TEST]
+# tests/integrations runs these, and checks their numbers too.
+OWN_TESTS = ("simulations.md", "other-programs.md")
+RUN = [page for page in PAGES if examples(page) and page.name not in OWN_TESTS]
 MOST_WORDS = 1500
 
 
