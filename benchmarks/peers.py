@@ -1,4 +1,7 @@
-"""CGCNN and MEGNet at their published settings, behind one interface. Graphs are built up front."""
+"""CGCNN and MEGNet at their published settings, behind one interface. Graphs are built up front.
+
+The race is against these packages' own code. To compare accuracy, train with `network=cgcnn`.
+"""
 
 import json
 from collections.abc import Callable, Sequence
