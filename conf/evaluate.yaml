@@ -1,6 +1,7 @@
 defaults:
   - _self_
   - task: matbench
+  - network: eform  # a model of your own class needs network._target_=<module.Class>
   - quiet_hydra
 
 hydra:

@@ -2,6 +2,7 @@ defaults:
   - _self_
   - quiet_hydra
   - data: matbench
+  - network: eform
   - trainer: default
   - logger: csv
   - experiment: default
@@ -41,9 +42,11 @@ schedule:
   power: 1.0           # the rate falls as (1 − the share done) to this power
 
 optimizer:
+  name: muon           # or adamw
   lr: 0.002
   weight_decay: 0.1
   batch_nodes: 1024
+  batch_crystals: null # for another network than eform's; null takes batch_nodes atoms on average
   min_batches: 0       # with few rows, batches shrink until an epoch has about this many
   full_rate_nodes: 1000  # a crystal with n nodes more than this is in √(this / n) of the epochs
   adam_factor: 1.0     # embeddings and biases learn at this times `lr`
@@ -52,6 +55,7 @@ optimizer:
 loss:                  # of each row's error; both are in units of the batch's mean absolute error
   smooth: 0.0          # errors below this count as squares, and larger ones by their size
   forgive: null        # an error of this size pulls half as hard, for labels that may be wrong
+  squared: false       # true takes the mean squared error in the place of both
 
 springs:               # a Morse model around each minimum, which teaches relaxation; see docs/reference/models.md
   enabled: null        # null: for energies of relaxed crystals, unless the model gets real forces
@@ -115,6 +119,7 @@ hydra:
         eform train data=demo experiment=smoke run_dir=runs/try
         eform train -m fold=0,1,2,3,4 run_dir=runs/a
         eform train fold=0 data=file data.path=my.parquet
+        eform train fold=0 network=custom network._target_=my_net.MyNet
 
       Groups (group=option):
       $APP_CONFIG_GROUPS

@@ -72,7 +72,7 @@ def test_a_frozen_file_of_format_3_keeps_its_meaning():
 def test_an_unknown_kind_or_weights_that_do_not_fit_are_named(random_model_path, tmp_path, engine):
     model = read_model(random_model_path)
     for change, cause in (
-        ({"kind": "os.system"}, r"network is 'os\.system', and this eform has eform"),
+        ({"kind": "os.system"}, r"network is 'os\.system', and a model file imports no code"),
         ({"settings": model.network.settings | {"blocks": 3}}, r"blocks\.2\.receive\.weight"),
     ):
         save_model(replace(model, network=model.network._replace(**change)), tmp_path / "model")

@@ -46,6 +46,19 @@ def test_the_default_recipe_leaves_fine_tuning_as_the_plain_one_has_it():
     assert settings_of()[0].loss != settings_of("experiment=plain")[0].loss
 
 
+def test_each_task_and_network_has_a_default_recipe_that_a_named_one_replaces():
+    for command, recipe in {
+        "data.task=phonons": "small",
+        "data.task=log_kvrh": "medium",
+        "data.task=matbench_mp_is_metal": "large",
+        "data.task=phonons network=cgcnn": "cgcnn",
+        "network=custom network._target_=a.B": "custom",
+    }.items():
+        words = command.split()
+        assert settings_of(*words) == settings_of(*words, f"experiment={recipe}")
+    assert settings_of("network=schnet", "experiment=plain")[0].optimizer.name == "muon"
+
+
 def test_a_sweep_of_fine_tuning_keeps_each_trials_folder_and_values(tmp_path):
     found = []
 

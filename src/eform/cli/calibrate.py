@@ -19,6 +19,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--output", type=Path, required=True, help="the new model file")
     parser.add_argument("--data", help="its training data (default: the run's, or else Matbench)")
     parser.add_argument("--label", help="the key of the labels, if the model has left its run")
+    parser.add_argument("--network", help="its class, as module.Class, if that is your own")
     parser.add_argument("--device", default="cpu", help="cpu (default) or cuda")
     options = parser.parse_args(arguments)
     require(not options.output.exists(), f"{options.output} exists: choose another --output")
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> int:
     if options.data:
         settings = replace(settings, source="file", path=options.data)
     check_can_write(options.output)
-    model = recalibrated(load_model(path), open_data(settings), options.device)
+    model = recalibrated(load_model(path, options.network), open_data(settings), options.device)
     save_model(model, options.output)
     if (added := model.calibration.get("relaxing_std")) is not None:
         print(f"Relaxing adds {model.target.show(float(added))} to std, in quadrature")

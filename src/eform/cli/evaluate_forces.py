@@ -8,7 +8,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from eform.cli.hydra_app import typed
-from eform.cli.potentials import open_potential
+from eform.cli.potentials import open_potential, own_class
 from eform.errors import require
 from eform.storage import check_can_write, write_json
 
@@ -33,6 +33,7 @@ def score_forces(config: DictConfig) -> None:
     class Settings:
         task_name: str
         potential: dict[str, Any]
+        network: dict[str, Any]
         model: str | list[str] | None
         device: str
         out_dir: Path
@@ -43,7 +44,7 @@ def score_forces(config: DictConfig) -> None:
     holds_run = any(out_dir.glob("fold_*")) or (out_dir / "model.safetensors").exists()
     require(not holds_run, f"{out_dir} holds a training run and its scores: choose another out_dir")
     check_can_write(out_dir / "metrics.json")
-    potential = open_potential(settings.potential, settings.model)
+    potential = open_potential(settings.potential, settings.model, own_class(settings.network))
     data = open_data(settings.data)
     require(data.target.is_energy, f"data.label must be an energy, not {data.target}")
     check_labels(data, np.arange(len(data.table)), settings.data, base=None)

@@ -60,19 +60,20 @@ def score_folds(config: DictConfig) -> None:
 
 def _print_scores(folds: list["Fold"], summary: dict[str, Any], members: list[Path]) -> None:
     from eform.evaluation.matbench.scores import published_folds, published_means
-    from eform.reports.matbench import ErrorUnit
+    from eform.reports.matbench import CLASS_SCORES, ERRORS, ErrorUnit
 
     data, published = summary["data"], published_folds(folds)
     unit, factor, digits = ErrorUnit.of(folds)
     caveat = " (not the official Matbench file)" if folds[0].task and not data["official"] else ""
     subject = f" of {summary['property']}" if "property" in summary else ""
-    print(f"Test errors{subject} in {unit} on {data['name']}{caveat}")
+    columns, title = ERRORS, f"errors{subject} in {unit}"
+    if folds[0].target.is_class:
+        columns, title = CLASS_SCORES, f"scores{subject}"
+    print(f"Test {title} on {data['name']}{caveat}")
     beside = f"   official MAE of {', '.join(published)}" if published else ""
-    print(f"{'fold':6}{'MAE':>9}{'RMSE':>9}{'worst':>9}{beside}")
+    print(f"{'fold':6}{''.join(f'{name:>9}' for name in columns)}{beside}")
     for row in [*summary["folds"], *({"fold": name, **summary[name]} for name in ("mean", "std"))]:
-        ours = "".join(
-            f" {factor * row[name]:8.{digits}f}" for name in ("mae", "rmse", "max_error")
-        )
+        ours = "".join(f" {factor * row[name]:8.{digits}f}" for name in columns.values())
         others = published.values() if isinstance(row["fold"], int) else []
         print(
             f"{row['fold']:<6}{ours}  ", *(f"{factor * maes[row['fold']]:.1f}" for maes in others)
@@ -81,7 +82,8 @@ def _print_scores(folds: list["Fold"], summary: dict[str, Any], members: list[Pa
         if seen := int(fold.rows.seen.sum()):
             print(f"Fold {fold.number} leaves out {seen:,} test rows that its starting weights saw")
     if means := published_means(folds):
-        print("Official mean MAE of", ", ".join(f"{name} {mae}" for name, mae in means.items()))
+        listed = ", ".join(f"{name} {score}" for name, score in means.items())
+        print(f"Official mean {next(iter(columns))} of {listed}")
     for member, mae in zip(members, summary["member_maes"], strict=True):
         alone = f"{factor * mae:.{digits}f}"
         print(f"These are an ensemble's. Alone, {member} has a mean MAE of {alone}")

@@ -1,5 +1,6 @@
 """`eform evaluate task=ordering`."""
 
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from eform.cli.hydra_app import typed
-from eform.cli.potentials import is_eform, open_potential
+from eform.cli.potentials import is_eform, open_potential, own_class
 from eform.errors import InputError, require
 from eform.jobs.pool import core_count
 from eform.potential.ase_potential import Potential
@@ -30,6 +31,7 @@ def rank_polymorphs(config: DictConfig) -> None:
         task_name: str
         potential: dict[str, Any]
         corpus: CorpusSettings
+        network: dict[str, Any]
         model: str | None
         device: str
         modes: list[str] | str
@@ -49,7 +51,7 @@ def rank_polymorphs(config: DictConfig) -> None:
     if settings.modes:
         cores = core_count() if settings.device == "cpu" else 1
         run_potential(
-            _potential(settings.potential, settings.model, out_dir),
+            _potential(settings.potential, settings.model, own_class(settings.network), out_dir),
             corpus,
             [settings.modes] if isinstance(settings.modes, str) else settings.modes,
             out_dir,
@@ -78,26 +80,35 @@ def rank_polymorphs(config: DictConfig) -> None:
     print(f"Report: {out_dir / 'report.html'}")
 
 
-def _potential(config: dict[str, Any], model: str | None, out_dir: Path) -> Potential:
+def _potential(
+    config: dict[str, Any], model: str | None, network: str | None, out_dir: Path
+) -> Potential:
     from eform.evaluation.ordering.runner import MODEL_COPY, potential_folder, stored_plan
-    from eform.potential.file import find_model, load_model
+    from eform.potential.file import find_model, read_model
     from eform.potential.named import file_hash, is_name
 
     name, calculator = str(config["name"]), config["calculator"]
     if not is_eform(config):
-        return Potential(open_potential(config, model).make, {"name": name, "identity": calculator})
+        return Potential(
+            open_potential(config, model, network).make, {"name": name, "identity": calculator}
+        )
     named = calculator.get("model") or DEFAULT_MODEL
     if isinstance(named, list):
         raise InputError("the ordering evaluation takes one model, not an ensemble")
+    if name == "eform" and not is_name(named):  # the leaderboard names another network as it is
+        name = re.sub(r"\W", "_", read_model(named).network.kind.rpartition(".")[2])
     folder = potential_folder(out_dir, name)
     stored = stored_plan(folder)
     path = find_model(named, stored.get("potential", {}).get("model"))
     if is_name(named) and stored.get("named") == named and (folder / MODEL_COPY).exists():
         path = folder / MODEL_COPY
-    loaded = load_model(path)
+    loaded = read_model(path, network)
+    if loaded.other_kinds:
+        loaded.network.to_torch()  # a missing class is named here, and not by a worker
     loaded.target.require_energy("the ordering evaluation")
     # The weights decide the results, wherever their file lies.
     identity = {**calculator, "model": file_hash(path)}
     record = {"name": name, "identity": identity, "seen": loaded.provenance.get("seen")}
-    make = open_potential({"name": name, "calculator": {**calculator, "model": str(path)}}).make
+    config = {"name": name, "calculator": {**calculator, "model": str(path)}}
+    make = open_potential(config, network=network).make
     return Potential(make, record | {"file": path, "named": named if is_name(named) else None})

@@ -27,6 +27,7 @@ def _describe(name: str, model: Model[Weights]) -> str:
     notes = ["the default"] if name == DEFAULT else []
     notes += [f"also named {alias}" for alias, meant in ALIASES.items() if meant == name]
     named, teachers = NAMED.get(name), record.get("teachers", [])
+    cell_mean = None if model.other_kinds else bool(model.network.settings["cell_mean"])
     facts = {
         "use for": named and named.purpose,
         "predicts": str(model.target),
@@ -36,8 +37,8 @@ def _describe(name: str, model: Model[Weights]) -> str:
         and f"{record['training_rows']:,} rows of {record['data']['name']}, fold {record['fold']}",
         "teachers": ", ".join(f"{teacher['name']} (model-labelled)" for teacher in teachers),
         "elements": len(model.elements),
-        "networks": f"{len(model.networks)} ({model.network.kind}), "
-        + ("with the mean over the cell" if model.network.settings.get("cell_mean") else "local"),
+        "networks": f"{len(model.networks)} ({model.network.kind})"
+        + {True: ", with the mean over the cell", False: ", local", None: ""}[cell_mean],
         "scores": named and named.scores,
     }
     heading = f"{name} ({'; '.join(notes)})" if notes else name

@@ -16,8 +16,15 @@ def is_eform(config: dict[str, Any]) -> bool:
     return bool(config["calculator"]["_target_"] == "eform.Calculator")
 
 
-def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> Potential:
-    """`model` is the command's own `model=`. The record names files without their folders."""
+def own_class(network: dict[str, Any]) -> str | None:
+    """The class that the `network` group names. A model file says which of ours it needs."""
+    return None if network["_target_"] == "eform" else str(network["_target_"])
+
+
+def open_potential(
+    config: dict[str, Any], model: Any = None, network: str | None = None, **notes: str
+) -> Potential:
+    """`model` and `network` are the command's own. The record names files without their folders."""
     calculator = config["calculator"]
     arguments = {key: _file_name(value) for key, value in calculator.items() if key != "device"}
     record = {"name": str(config["name"]), "calculator": arguments, **notes}
@@ -29,9 +36,11 @@ def open_potential(config: dict[str, Any], model: Any = None, **notes: str) -> P
         paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]
         record["weights_sha256"] = "+".join(map(file_hash, paths))
         # Scoring and labelling need the model as it was trained, whatever users get by default.
-        calculator = {"scale": "own", "untrained_forces": True} | calculator
-    elif model is not None and model not in calculator.values():
-        raise InputError("model= is for potential=eform; see potential.calculator for others")
+        calculator = {"scale": "own", "untrained_forces": True, "network": network} | calculator
+    elif network or (model is not None and model not in calculator.values()):
+        raise InputError(
+            "model= is for potential=eform, as is network=; see potential.calculator for others"
+        )
     return Potential(partial(_build, calculator), record)
 
 

@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
 # With `init_from`, these recipes stand for those.
 FINE_TUNING_RECIPES = {"default": "plain", "small": "small_tuned"}
+# From scratch, `default` stands for the recipe of another network, or else for the task's.
+NETWORK_RECIPES = {"cgcnn": "cgcnn", "schnet": "schnet"}
+TASK_RECIPES = {
+    **dict.fromkeys(("phonons", "jdft2d"), "small"),
+    **dict.fromkeys(("log_kvrh", "log_gvrh", "dielectric", "perovskites"), "medium"),
+    **dict.fromkeys(("mp_gap", "mp_is_metal"), "large"),
+}
 
 
 def main(arguments: list[str]) -> int:
@@ -25,7 +32,7 @@ def main(arguments: list[str]) -> int:
 
 
 def train(config: DictConfig) -> float | None:
-    """Train one fold, and return the validation MAE, which sweeps minimise."""
+    """Train one fold, and return what sweeps minimise: the validation MAE, or else log loss."""
     settings, asked = read_settings(config)
     searching = "sweep_dir" in config or "optuna" in HydraConfig.get().sweeper._target_
     if searching and (settings.test or settings.refit or not settings.validation_rows):
@@ -50,7 +57,8 @@ def train(config: DictConfig) -> float | None:
     if metrics is None:
         return None
     print(summary(metrics))
-    mae: float | None = (metrics["validation"] or {}).get("mae")
+    scores = metrics["validation"] or {}
+    mae: float | None = scores.get("log_loss", scores.get("mae"))
     if searching and mae is None:
         raise InputError("a sweep chooses by validation rows, and this run has none to score")
     return mae
@@ -62,13 +70,22 @@ def read_settings(config: DictConfig) -> tuple["RunSettings", set[str]]:
 
     hydra = HydraConfig.get()
     overrides = {one.lstrip("+~").partition("=")[0]: one for one in hydra.overrides.task}
-    recipe = FINE_TUNING_RECIPES.get(hydra.runtime.choices.get("experiment", ""))
-    if recipe and config.init_from:
+    if recipe := _recipe_meant(hydra.runtime.choices.get("experiment", ""), config):
         others = [one for one in hydra.overrides.task if one != overrides.get("experiment")]
         config = compose(hydra.job.config_name, [*others, f"experiment={recipe}"])
     OmegaConf.resolve(config)
     keys = [str(key) for key in config if key not in ("logger", "sweep_dir")]
     return typed(RunSettings, OmegaConf.masked_copy(config, keys)), set(overrides)
+
+
+def _recipe_meant(chosen: str, config: DictConfig) -> str | None:
+    """The recipe that takes the place of the `chosen` one, if any does."""
+    if chosen == "default" and (kind := config.network._target_) != "eform":
+        return NETWORK_RECIPES.get(kind, "custom")
+    if config.init_from:
+        return FINE_TUNING_RECIPES.get(chosen)
+    task = str(config.data.task).removeprefix("matbench_")
+    return TASK_RECIPES.get(task) if chosen == "default" else None
 
 
 def _check_ranks(settings: "RunSettings", searching: bool) -> None:
@@ -103,7 +120,11 @@ def summary(metrics: dict[str, Any]) -> str:
             continue
         if seen:
             label = f"test ({scores['unseen_rows']} rows that init_from has not seen)"
-        if scores["mae"] is not None:
+        if scores.get("rocauc") is not None:
+            parts.append(f"{label} ROC-AUC {scores['rocauc']:.4f}")
+        if "accuracy" in scores:
+            parts.append(f"{label} accuracy {scores['accuracy']:.4f}")
+        elif scores["mae"] is not None:
             parts.append(f"{label} MAE {target.show(scores['mae'])}")
         if scores.get("force_mae") is not None:
             parts.append(f"{name} force MAE {scores['force_mae']:.3f} eV/Å")

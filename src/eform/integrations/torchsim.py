@@ -38,6 +38,7 @@ class EformModel(ModelInterface):
     ) -> None:
         super().__init__()
         self.predictor = load(model, str(device), str(dtype).removeprefix("torch."), "torch")
+        self.predictor.model.require_own_network("TorchSim")
         self.predictor.require_forces("TorchSim")
         self.scale = self.predictor.scale_for(scale or self.predictor.model.calculator_scale)
         engines: list[Any] = [member.engine for member in self.predictor.members]

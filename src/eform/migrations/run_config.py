@@ -72,4 +72,19 @@ def _dotted(config: Record, keys: list[str]) -> Iterator[str]:
         yield from (f"{key}.{name}" for name in group) if isinstance(group, dict) else [key]
 
 
-STEPS: Steps = {1: _name_every_setting}
+def _name_the_network(old: Record) -> Record:
+    """Format 2 had one network and one optimiser, and the same default recipe for every task."""
+    new = old | {
+        "network": {"_target_": "eform"},
+        "network_sha256": None,
+        "optimizer": {"name": "muon", "batch_crystals": None} | old["optimizer"],
+        "loss": {"squared": False} | old["loss"],
+    }
+    if old["data"]["task"].endswith("mp_e_form"):
+        return new
+    kept = [*_DEFAULT_RECIPE, "members", "refit", "validation_rows", "graph", "data.unit"]
+    kept += [f"trainer.{name}" for name in ("validations", "compile", "precision")]
+    return new | {"kept": sorted({*old["kept"], *_dotted(new, kept)})}
+
+
+STEPS: Steps = {1: _name_every_setting, 2: _name_the_network}

@@ -43,8 +43,13 @@ def forces_and_virial(
     through_radius = by_radius[graph.pair_receiver] * graph.pair_slope
     direction = torch.nn.functional.normalize(graph.pair_vector, dim=1)
     by_pair = by_slot[graph.pair_slot] + through_radius.unsqueeze(1) * direction
+    return from_pairs(graph, by_pair)
+
+
+def from_pairs(graph: CrystalGraph, by_pair: Tensor) -> tuple[Tensor, Tensor]:
+    """Forces and virials, from the energy's derivatives by the pairs' vectors [P, 3]."""
     forces = (
-        by_pair.new_zeros(len(by_radius), 3)
+        by_pair.new_zeros(len(graph.numbers), 3)
         .index_add(0, graph.pair_receiver, by_pair)
         .index_add(0, graph.pair_sender, -by_pair)
     )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data
 
+from eform.structure.checks import check_geometry, check_overlap
 from eform.structure.neighbors import (
     GraphSettings,
     Pairs,
@@ -30,6 +31,7 @@ class CrystalGraph(Data):
 
     For forces, the P pairs within R + w: pair_receiver, pair_sender [P]; pair_vector [P, 3];
     pair_slot [P], an index into the N·K slots (N·K if it has none); pair_slope [P], dR/dr.
+    For another network than eform's, the pairs are the edges, and there is no radius and no slot.
     """
 
     @classmethod
@@ -61,15 +63,48 @@ def find_nodes(crystal: Crystal, settings: GraphSettings, symmetry: float = 0.0)
     return Nodes(crystal.numbers[kept], multiplicity / len(crystal), pairs)
 
 
-def graph_arrays(crystals: Sequence[Nodes], settings: GraphSettings) -> dict[str, Any]:
-    """The arrays of a `CrystalGraph`, with each crystal's node count under `nodes`."""
+def find_edges(crystal: Crystal, settings: GraphSettings) -> Nodes:
+    """For a `Cutoff`: one node per atom, and its edges by receiver and length."""
+    check_geometry(crystal)
+    pairs = pairs_by_vesin(crystal, settings.max_radius)
+    check_overlap(crystal, pairs.receiver, pairs.sender, pairs.distance)
+    receiver = pairs.receiver.astype(int)
+    # Among equally near atoms, the element decides which are kept, and rounding does not.
+    order = np.lexsort((crystal.numbers[pairs.sender], pairs.distance.round(6), receiver))
+    if settings.neighbors:
+        order = order[ranks(receiver[order], len(crystal)) < settings.neighbors]
+    return Nodes(crystal.numbers, np.full(len(crystal), 1 / len(crystal)), pairs.select(order))
+
+
+def edge_arrays(crystals: Sequence[Nodes]) -> dict[str, Any]:
+    """The arrays of a `CrystalGraph` for another network."""
+    sizes, pairs = _joined(crystals)
+    return {
+        "numbers": np.concatenate([crystal.numbers for crystal in crystals]),
+        "weight": np.concatenate([crystal.weight for crystal in crystals]),
+        "batch": np.repeat(np.arange(len(sizes)), sizes),
+        "nodes": sizes,
+        "pair_receiver": pairs.receiver,
+        "pair_sender": pairs.sender,
+        "pair_vector": pairs.vector,
+    }
+
+
+def _joined(crystals: Sequence[Nodes]) -> tuple[np.ndarray, Pairs]:
+    """Each crystal's node count, and all pairs, with the nodes numbered throughout."""
     sizes = np.array([len(crystal.numbers) for crystal in crystals])
-    total, slots = int(sizes.sum()), settings.neighbors
     receiver, sender, vector, distance = (
         np.concatenate(column) for column in zip(*(one.pairs for one in crystals), strict=True)
     )
     offset = np.repeat(np.cumsum(sizes) - sizes, [len(one.pairs.sender) for one in crystals])
-    pairs = Pairs(receiver.astype(int) + offset, sender.astype(int) + offset, vector, distance)
+    receiver, sender = receiver.astype(int) + offset, sender.astype(int) + offset
+    return sizes, Pairs(receiver, sender, vector, distance)
+
+
+def graph_arrays(crystals: Sequence[Nodes], settings: GraphSettings) -> dict[str, Any]:
+    """The arrays of a `CrystalGraph`, with each crystal's node count under `nodes`."""
+    sizes, pairs = _joined(crystals)
+    total, slots = int(sizes.sum()), settings.neighbors
     span = settings.max_radius + settings.shell_width + 1
     pairs = pairs.select(np.argsort(pairs.receiver * span + pairs.distance))
     radius, slope = solve_radius(pairs, total, settings)

@@ -21,7 +21,7 @@ from eform.potential.scales import element_offsets
 from eform.structure.open_axes import check_open_axes
 from eform.structure.record import Crystal, Prediction, as_crystal
 
-LOADING = ("model", "device", "dtype", "engine", "dispersion")
+LOADING = ("model", "device", "dtype", "engine", "dispersion", "network")
 SETTINGS = (*LOADING, "scale", "compile", "untrained_forces")
 ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
 EXTRAS = ("std", "energy_std", "notes")
@@ -70,7 +70,8 @@ class Calculator(calculator.Calculator):
     model's labels; the default is total for `universal`, and own otherwise. `dispersion="d3"` adds
     van der Waals forces. `engine` is auto, native or torch, and `compile` makes PyTorch's calls
     faster after a minute or so. A model that learnt energies alone gives its derivatives only with
-    `untrained_forces`. Threads may share a calculator: they take turns.
+    `untrained_forces`, unless its network is not eform's. `network` is the class of a network of
+    your own. Threads may share a calculator: they take turns.
     """
 
     implemented_properties = ["energy", "free_energy", "energies", "forces", "stress"]  # noqa: RUF012
@@ -88,12 +89,23 @@ class Calculator(calculator.Calculator):
         *,
         scale: str | None = None,
         dispersion: str | None = None,
+        network: Any = None,
         untrained_forces: bool = False,
         **kwargs: Any,
     ) -> None:
         _refuse_unknown(name for name in kwargs if name not in ASE_KEYWORDS)
         self._lock = threading.RLock()
-        values = (model, device, dtype, engine, dispersion, scale, compile, untrained_forces)
+        values = (
+            model,
+            device,
+            dtype,
+            engine,
+            dispersion,
+            network,
+            scale,
+            compile,
+            untrained_forces,
+        )
         self._load(dict(zip(SETTINGS, values, strict=True)))
         super().__init__(**kwargs)
 
@@ -107,7 +119,7 @@ class Calculator(calculator.Calculator):
         if isinstance(predictor := settings["model"], Predictor):
             given = tuple(settings[name] for name in LOADING[1:])
             message = f"give {', '.join(LOADING[1:])} to eform.load, whose model this is"
-            require(given == ("cpu", "float32", "auto", None), message)
+            require(given == ("cpu", "float32", "auto", None, None), message)
         else:
             if not (settings["model"] is None or isinstance(settings["model"], str | PathLike)):
                 settings["model"] = list(settings["model"])
@@ -117,7 +129,8 @@ class Calculator(calculator.Calculator):
         if settings["compile"] and predictor.engine == "torch":
             for member in predictor.members:
                 member.engine.network.compile(dynamic=True)  # type: ignore[attr-defined]
-        self._has_forces = settings["untrained_forces"] or predictor.model.provenance.get("relaxes")
+        has_learnt = predictor.model.provenance.get("relaxes")
+        self._has_forces = has_learnt or settings["untrained_forces"] or predictor.model.other_kinds
         self.predictor, self._settings = predictor, settings
         self._system: tuple[bytes, ...] = ()
 

@@ -6,12 +6,11 @@ from typing import Any, Protocol
 from eform.errors import InputError, require
 from eform.native.choice import is_native
 from eform.native.inference import NativeEngine
-from eform.potential.model import Weights
+from eform.potential.model import OWN_KIND, Weights
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import Crystal, Prediction
 
 DTYPES = ("float32", "float64")
-NATIVE_KIND = "eform"
 
 
 class Engine(Protocol):
@@ -34,8 +33,10 @@ def choose_engine(
     """`engine` is auto, native or torch. It gets its own copy of the `Weights` or the module."""
     require(dtype in DTYPES, f"dtype must be float32 or float64, not {dtype!r}")
     weights = Weights.of(network)
-    if weights.kind != NATIVE_KIND:
-        require(engine != "native", f"the native engine cannot run a {weights.kind} network")
+    if weights.kind != OWN_KIND:
+        require(
+            engine != "native", f"the native engine needs eform's own network, not {weights.kind}"
+        )
     elif is_native(engine, weights.settings["degree"], device.partition(":")[0], dtype):
         return NativeEngine(weights.arrays, weights.settings, graph)
     # Imported here, since PyTorch takes seconds.

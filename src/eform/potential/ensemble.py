@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +31,8 @@ def parts_of(model: Model) -> list[Model]:
     return model.parts if isinstance(model, Ensemble) else [model]
 
 
-def read_ensemble(paths: Sequence[ModelPath]) -> Model:
-    models = [read_model(path) for path in paths]
+def read_ensemble(paths: Sequence[ModelPath], network: Any = None) -> Model:
+    models = [read_model(path, network) for path in paths]
     if not models:
         raise InputError("an ensemble needs at least one model")
     first = models[0]

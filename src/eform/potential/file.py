@@ -19,11 +19,11 @@ from safetensors.numpy import save
 from eform.errors import InputError, one_line, require
 from eform.migrations import model_file, newest, upgrade
 from eform.potential import named
-from eform.potential.model import Model, Weights
+from eform.potential.model import OWN_KIND, Model, Weights
 from eform.potential.named import NAMED, find_named, is_name
 from eform.potential.target import Target
 from eform.storage import atomic_path
-from eform.structure.neighbors import GraphSettings
+from eform.structure.neighbors import Cutoff, GraphSettings
 
 FORMAT = newest(model_file.STEPS)
 FILE_NAME = "model.safetensors"
@@ -95,21 +95,21 @@ def _model_files(folder: Path) -> list[Path]:
     return [*folder.glob(FILE_NAME)] or sorted(folder.glob(f"fold_*/{FILE_NAME}"))
 
 
-def load_model(path: ModelPath = None) -> Model:
+def load_model(path: ModelPath = None, network: Any = None) -> Model:
     """With PyTorch networks, for training."""
-    model = read_model(path)
+    model = read_model(path, network)
     first, *siblings = (weights.to_torch() for weights in model.networks)
     return replace(model, network=first, siblings=siblings)
 
 
-def read_model(path: ModelPath = None) -> Model[Weights]:
-    """With its networks as NumPy arrays, which needs no PyTorch."""
+def read_model(path: ModelPath = None, network: Any = None) -> Model[Weights]:
+    """With its networks as NumPy arrays, which needs no PyTorch. `network` is as for `load`."""
     path = find_model(path)
     try:
         with safe_open(path, "numpy") as file:
             stored = json.loads(file.metadata()["eform"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return _assemble(_verified(stored, path), arrays)
+        return _assemble(_verified(stored, path), arrays, network)
     except InputError:
         raise
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
@@ -131,15 +131,15 @@ def _verified(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     return header
 
 
-def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model[Weights]:
+def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], maker: Any) -> Model[Weights]:
     trained_rows, references = arrays.pop("trained_rows"), arrays.pop("reference_energies", None)
     first, *siblings = (
-        Weights(header["kind"], header["network"], _below(_member_prefix(member), arrays))
+        Weights(header["kind"], header["network"], _below(_member_prefix(member), arrays), maker)
         for member in range(header["members"])
     )
     return Model(
         first,
-        GraphSettings(**header["graph"]),
+        (GraphSettings if first.kind == OWN_KIND else Cutoff)(**header["graph"]),
         header["elements"],
         header["provenance"],
         trained_rows,

@@ -5,18 +5,24 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from eform.errors import require
 from eform.potential.target import FORMATION_ENERGY, Target
 from eform.structure.neighbors import GraphSettings
 
 Net = TypeVar("Net")
+OWN_KIND = "eform"
 
 
 class Weights(NamedTuple):
-    """One network without PyTorch: its kind, its settings, and its arrays by name."""
+    """One network without PyTorch: its kind, its settings, and its arrays by name.
+
+    A kind that is not registered needs its `maker`: the class, or its name, as the user gave it.
+    """
 
     kind: str
     settings: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    maker: Any = None
 
     @classmethod
     def of(cls, network: Any) -> "Weights":
@@ -24,6 +30,8 @@ class Weights(NamedTuple):
         if isinstance(network, Weights):
             return network
         arrays = {name: one.cpu().numpy().copy() for name, one in network.state_dict().items()}
+        if network.kind != OWN_KIND:
+            return cls(network.kind, network.settings, arrays, network.maker)
         return cls(network.kind, asdict(network.settings), arrays)
 
     def to_torch(self) -> Any:
@@ -58,6 +66,16 @@ class Model(Generic[Net]):
     @property
     def networks(self) -> list[Net]:
         return [self.network, *self.siblings]
+
+    @property
+    def other_kinds(self) -> list[str]:
+        """Its kinds of network but eform's own."""
+        networks: list[Any] = self.networks
+        return sorted({network.kind for network in networks} - {OWN_KIND})
+
+    def require_own_network(self, purpose: str) -> None:
+        others = ", ".join(self.other_kinds)
+        require(not others, f"{purpose} needs eform's own network, and this model's is {others}")
 
     @property
     def default_scale(self) -> str | None:

@@ -31,6 +31,7 @@ class ModelSource:
         device: str = "cpu",
         engine: str = "auto",
         dispersion: str | None = None,
+        network: str | None = None,
     ) -> None:
         self.is_loaded = isinstance(model, Predictor)
         single = self.is_loaded or model is None or isinstance(model, str | PathLike)
@@ -43,15 +44,16 @@ class ModelSource:
             require(model.dispersion == dispersion, "give dispersion to eform.load, as you use it")
         self.model: Any = model if single else tuple(model)
         self.device, self.engine, self.dispersion = device, engine, dispersion
+        self.network = network
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (self.model, self.device, self.engine, self.dispersion)
+        return _in_worker, (self.model, self.device, self.engine, self.dispersion, self.network)
 
     @cached_property
     def predictor(self) -> Predictor:
         if self.is_loaded:
             return self.model
-        return load(self.model, self.device, engine=self.engine, dispersion=self.dispersion)
+        return load(self.model, self.device, "float32", self.engine, self.dispersion, self.network)
 
     @property
     def suits_workers(self) -> bool:
@@ -64,7 +66,7 @@ class ModelSource:
         return [] if self.is_loaded else [find_model(model) for model in models]
 
     def with_model(self, model: Any) -> "ModelSource":
-        return ModelSource(model, self.device, self.engine, self.dispersion)
+        return ModelSource(model, self.device, self.engine, self.dispersion, self.network)
 
     def as_stored(self, stored_hash: str) -> "ModelSource":
         """A name may mean a better model by now: this is the one that stored work began with."""
@@ -90,5 +92,5 @@ def _place(name: str) -> list[tuple[int, int, str]]:
 
 
 @cache
-def _in_worker(model: Any, device: str, engine: str, dispersion: str | None) -> ModelSource:
-    return ModelSource(model, device, engine, dispersion)
+def _in_worker(*arguments: Any) -> ModelSource:
+    return ModelSource(*arguments)

@@ -21,7 +21,13 @@ from eform.potential.file import ModelPath, read_model
 from eform.potential.model import Model, Weights
 from eform.potential.seen import was_seen
 from eform.potential.target import Target
-from eform.potential.uncertainty import OLDER_MODEL, OUT_OF_DOMAIN_STD, RELAXING_STD, TOO_FEW_ROWS
+from eform.potential.uncertainty import (
+    NO_STD_OF_CLASS,
+    OLDER_MODEL,
+    OUT_OF_DOMAIN_STD,
+    RELAXING_STD,
+    TOO_FEW_ROWS,
+)
 from eform.structure.checks import check_cell, check_elements, check_geometry
 from eform.structure.open_axes import check_open_axes
 from eform.structure.record import Crystal, Prediction, as_crystal
@@ -104,6 +110,8 @@ class Predictor:
     def why_no_std(self) -> str | None:
         if all(member.errors for member in self.members):
             return None
+        if self.target.is_class:
+            return NO_STD_OF_CLASS
         return TOO_FEW_ROWS if all(self._calibrations) else OLDER_MODEL
 
     def predict(self, structures: Iterable[Any], scale: str | None = None) -> np.ndarray:
@@ -113,6 +121,7 @@ class Predictor:
 
     def embed(self, structures: Iterable[Any]) -> np.ndarray:
         """Each structure's mean over atoms of the last hidden layer, [structures, width]."""
+        self.model.require_own_network("embed")
         features = [prediction.features for _, prediction in self._all(structures)]
         width = sum(Weights.of(network).settings["width"] for network in self.model.networks)
         return np.reshape(features, (-1, width))
@@ -290,8 +299,12 @@ def load(
     dtype: str = "float32",
     engine: str = "auto",
     dispersion: str | None = None,
+    network: Any = None,
 ) -> Predictor:
-    """Load a model by name, file or run folder; with none, the default. A list is an ensemble."""
+    """Load a model by name, file or run folder; with none, the default. A list is an ensemble.
+
+    A model of your own network needs that class, or its name as `module.Class`, in `network`.
+    """
     if model is None or isinstance(model, str | PathLike):
-        return Predictor(read_model(model), device, dtype, engine, dispersion)
-    return Predictor(read_ensemble(list(model)), device, dtype, engine, dispersion)
+        return Predictor(read_model(model, network), device, dtype, engine, dispersion)
+    return Predictor(read_ensemble(list(model), network), device, dtype, engine, dispersion)

@@ -20,7 +20,8 @@ class Target:
     The network gives each atom a number x, and the atom's value is `shift + spread * x`.
     A crystal's value is the mean of its atoms' values, their sum, or (`learnt`) their mean weighted
     by softmax(`sharpness` * x), which lies anywhere between the minimum and the maximum.
-    If `logarithmic`, that is the logarithm of the property.
+    If `logarithmic`, that is the logarithm of the property. If `is_class`, it is the log-odds that
+    the label is true, and the value is that probability.
     """
 
     name: str = "e_form"
@@ -31,9 +32,11 @@ class Target:
     spread: float = 1.0
     sharpness: float = 0.0
     logarithmic: bool = False
+    is_class: bool = False
 
     def __post_init__(self) -> None:
         require(self.pooling in POOLINGS, f"pooling is mean, sum or learnt, not {self.pooling!r}")
+        require(not self.is_class or self.pooling != "sum", "a class is pooled by mean or learnt")
         if self.is_energy:
             require(self.scale in SCALES, f"the energy scale must be one of {', '.join(SCALES)}")
             require(
@@ -51,7 +54,8 @@ class Target:
 
     def same_property(self, other: "Target") -> bool:
         """Whether both are one quantity in one unit, on one energy scale."""
-        return (self.name, self.unit, self.scale) == (other.name, other.unit, other.scale)
+        names = ("name", "unit", "scale", "is_class")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
 
     def require_energy(self, purpose: str) -> None:
         if not self.is_energy:
@@ -68,6 +72,8 @@ class Target:
     def values(self, means: Any, atoms: Any) -> Any:
         """Crystals' values, from the (weighted) means of x and their numbers of atoms."""
         values = (self.shift + self.spread * means) * (atoms if self.pooling == "sum" else 1)
+        if self.is_class:
+            return (1 + np.tanh(values / 2)) / 2
         return np.exp(values) if self.logarithmic else values
 
     def show(self, error: float) -> str:

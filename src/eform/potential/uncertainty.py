@@ -20,6 +20,7 @@ OLDER_MODEL = (
     "the model has no calibration, as an earlier release trained it, so std, low, high and seen "
     "are empty: add one with `eform calibrate`"
 )
+NO_STD_OF_CLASS = "a probability has no error bar: std, low and high are empty"
 TOO_FEW_ROWS = "the model had too few validation rows for error bars: std, low and high are empty"
 
 

@@ -33,6 +33,14 @@ class GraphSettings:
             raise InputError("neighbors, shell_width and max_radius must be positive")
 
 
+@dataclass(frozen=True)
+class Cutoff(GraphSettings):
+    """The graph of any other network: all pairs within `max_radius`, or the nearest `neighbors`."""
+
+    def __post_init__(self) -> None:
+        """Its edge is sharp, and 0 neighbours stand for all."""
+
+
 class Pairs(NamedTuple):
     """Directed pairs [p]; each vector [p, 3] points from the receiver to the sender's image."""
 

@@ -8,12 +8,13 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from eform.potential.model import OWN_KIND
 from eform.potential.target import FORMATION_ENERGY, Target
 from eform.storage import check_format
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.stream import Batch
 from eform.training.config.settings import RunSettings
-from eform.training.losses.errors import frame_errors, label_term, repulsion_error
+from eform.training.losses.errors import class_term, frame_errors, label_term, repulsion_error
 from eform.training.losses.pooling import pooled, typical_slope
 from eform.training.optim.optimizer import MuonAdamW
 from eform.training.optim.schedule import Schedule
@@ -70,8 +71,12 @@ class TrainingModule(LightningModule):
             return self._target
         return replace(self._target, sharpness=SHARPNESS_GAIN * self.sharpness.item())
 
-    def configure_optimizers(self) -> MuonAdamW:
+    def configure_optimizers(self) -> torch.optim.Optimizer:
         settings, dtype = self.settings.optimizer, torch.bfloat16 if self.bf16 else torch.float32
+        if settings.name == "adamw":
+            return torch.optim.AdamW(
+                self.parameters(), weight_decay=settings.weight_decay, foreach=True
+            )
         native = self.passes.engine == "native" and not self.bf16
         return MuonAdamW(self, settings.lr, settings.weight_decay, dtype, native, settings.whiten)
 
@@ -83,7 +88,11 @@ class TrainingModule(LightningModule):
             self.global_step, self.progress
         )
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = rate if group["muon"] else rate * self.settings.optimizer.adam_factor
+            group["lr"] = rate * (
+                1 if group.get("muon", True) else self.settings.optimizer.adam_factor
+            )
+        if self.settings.kind != OWN_KIND:  # a resumed run must draw the same dropout
+            torch.manual_seed(hash((self.settings.seed, self.global_step, self.global_rank)))
         if self.progress < self.settings.springs.start:
             batch = {name: part for name, part in batch.items() if name != "springs"}
         if self.settings.trainer.cuda_graphs:
@@ -106,8 +115,13 @@ class TrainingModule(LightningModule):
         if (graph := batch.get("energies")) is not None:
             sharpness = None if self.sharpness is None else SHARPNESS_GAIN * self.sharpness
             values = pooled(passes.energies(graph), graph, sharpness)
-            term = label_term(values, graph, self.settings.loss)
-            parts.append(term.weighted / typical_slope(self._target))
+            if self._target.is_class:
+                term = class_term(self._target.spread * values, graph)
+                parts.append(term.weighted)
+            else:
+                term = label_term(values, graph, self.settings.loss)
+                power = 2 if self.settings.loss.squared else 1
+                parts.append(term.weighted / typical_slope(self._target) ** power)
             errors["train_mae"] = term.error
         settings = self.settings
         streams = {"forces": settings.forces, "springs": settings.springs, **settings.frame_sources}

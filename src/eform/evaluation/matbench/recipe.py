@@ -31,10 +31,11 @@ def recipe(fold: Fold) -> dict[str, Any]:
     if fold.members:
         return {f"member_{index}": recipe(one) for index, one in enumerate(fold.members)}
     config = flatten(fold.config)
+    unused = _NOT_SETTINGS if fold.networks == ["eform"] else (*_NOT_SETTINGS, "graph.", "model.")
     settings = {
         key: value
         for key, value in config.items()
-        if not key.startswith(_NOT_SETTINGS) and not key.endswith("_sha256")
+        if not key.startswith(unused) and not key.endswith("_sha256")
     }
     if fold.task is None or fold.task.name == DEFAULT_TASK:
         return settings
@@ -66,7 +67,8 @@ def script(tasks: Sequence[list[Fold]]) -> str:
 
 
 def _override(key: str, value: Any) -> str:
-    return f"{key}={json.dumps(value, ensure_ascii=False)}"
+    is_new = key.startswith("network.") and key != "network._target_"
+    return f"{'++' * is_new}{key}={json.dumps(value, ensure_ascii=False)}"
 
 
 def _listed(names: Sequence[str]) -> str:

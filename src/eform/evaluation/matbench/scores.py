@@ -16,6 +16,7 @@ from eform.errors import InputError
 from eform.evaluation.matbench.fold_files import read_history, read_test_rows
 from eform.potential.named import is_name
 from eform.potential.target import FORMATION_ENERGY, Target
+from eform.training.class_scores import class_scores
 from eform.training.run.folder import RunFolder, differences
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,15 @@ PUBLISHED: dict[str, tuple[float, ...]] = {
     "coGN": (0.0174, 0.0167, 0.0168, 0.0173, 0.0169),
     "iComFormer": (0.01649, 0.01612, 0.01631, 0.01709, 0.01672),
 }
-# Of other tasks' leaderboards, the mean MAE over the folds.
-PUBLISHED_MEANS = {"phonons": {"MEGNet": 28.76, "coGN": 29.71}}
+# Of other tasks' leaderboards, the mean over the folds of the MAE, or of a class's ROC-AUC.
+PUBLISHED_MEANS = {
+    "phonons": {"MEGNet": 28.76, "coGN": 29.71, "CGCNN": 57.8},
+    "log_kvrh": {"coNGN": 0.0491},
+    "log_gvrh": {"coNGN": 0.067},
+    "dielectric": {"MODNet": 0.271},
+    "mp_gap": {"coGN": 0.156},
+    "mp_is_metal": {"CGCNN": 0.952},
+}
 
 
 def matbench_scores(target: np.ndarray, prediction: np.ndarray) -> dict[str, float]:
@@ -55,6 +63,7 @@ class Fold:
     rows: pd.DataFrame
     history: pd.DataFrame
     members: tuple["Fold", ...] = ()
+    source: Path | None = None  # the copy of a user's own network
 
     @property
     def models(self) -> tuple["Fold", ...]:
@@ -71,6 +80,11 @@ class Fold:
             return find_task(name)
         is_e_form = self.target.is_energy and self.target.name == FORMATION_ENERGY.name
         return find_task(DEFAULT_TASK) if is_e_form else None
+
+    @property
+    def networks(self) -> list[str]:
+        """The names of its kinds of network, such as `eform` or `my_net.MyNet`."""
+        return list(dict.fromkeys(one.config["network"]["_target_"] for one in self.models))
 
     @property
     def teachers(self) -> list[str]:
@@ -102,8 +116,12 @@ class Fold:
 
     @property
     def scores(self) -> dict[str, float]:
-        rows = self.scored_rows
-        return matbench_scores(rows.target.to_numpy(), rows.prediction.to_numpy())
+        """A classifier's `mae` is that of its probabilities."""
+        target, prediction = self.scored_rows[["target", "prediction"]].to_numpy().T
+        scores = matbench_scores(target, prediction)
+        if self.target.is_class:
+            return class_scores(target, prediction) | {"mae": scores["mae"]}
+        return scores
 
 
 def read_folds(run_dir: Path) -> list[Fold]:
@@ -118,9 +136,11 @@ def read_folds(run_dir: Path) -> list[Fold]:
             raise InputError(f"{folder.path} holds the run of fold {metrics['fold']}")
         if test := metrics["test"]:
             rows, history = read_test_rows(folder, test), read_history(folder)
-            if len(
-                (fold := Fold(number, folder.read_config(), metrics, rows, history)).scored_rows
-            ):
+            source = folder.network if folder.network.exists() else None
+            fold = Fold(number, folder.read_config(), metrics, rows, history, source=source)
+            if fold.target.is_class and fold.scored_rows.target.nunique() == 1:
+                leaks.append(f"fold {number} has no score, as its test rows are all of one class")
+            elif len(fold.scored_rows):
                 folds.append(fold)
             elif seen := test["seen_by_init"]:
                 leaks.append(

@@ -19,24 +19,36 @@ from eform.errors import InputError, require
 from eform.evaluation.matbench.recipe import recipe, script
 from eform.evaluation.matbench.scores import INTERVAL_STDS, Fold
 from eform.storage import atomic_path, write_json, write_text
+from eform.training.class_scores import MATBENCH_SCORES
 
 BENCHMARK, MATBENCH_VERSION = "matbench_v0.1", "0.6"
 DESCRIPTION = (
     "An invariant message-passing network on a smooth K-nearest-neighbour graph, with bond angles "
-    "through Legendre polynomials and a crystal-wide state. Each fold's model is trained with Muon "
-    "on that fold's training rows; the parameters recorded with each fold give its settings."
+    "through Legendre polynomials and a crystal-wide state."
 )
+TRAINING = (
+    "Each fold's model is trained with {} on that fold's training rows; the parameters recorded "
+    "with each fold give its settings."
+)
+OPTIMIZERS = {"muon": "Muon", "adamw": "AdamW"}
+# A class's folds follow from its labels, so they are known by the SHA-256 of their test ids.
+CLASS_FOLDS = {
+    "mp_is_metal": ("a065eb55720d", "954476ca26f8", "10c126bc485b", "9e82d3042f5f", "2c34073116b4")
+}
 
 
 @dataclass(frozen=True)
 class SubmissionSettings:
-    name: str = "eform"
+    """Without a `name` or a `description`, it takes the network's."""
+
+    name: str | None = None
     authors: str = ""
     notes: str = ""
     source_url: str | None = None
+    description: str | None = None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w[\w.+-]*", self.name):
+        if self.name is not None and not re.fullmatch(r"\w[\w.+-]*", self.name):
             raise InputError("submission.name may hold letters, digits and . + - _ only")
 
 
@@ -60,8 +72,12 @@ def obstacle(folds: list[Fold]) -> str | None:
     for fold in folds:
         if seen := fold.metrics["test"]["seen_by_init"]:
             return f"fold {fold.number} started from weights that saw {seen:,} of its test rows"
-        official = task.test_ids(fold.number)
-        if sorted(fold.rows.id) != official:
+        ids = sorted(fold.rows.id)
+        if task.is_class:
+            digest = hashlib.sha256("\n".join(ids).encode()).hexdigest()
+            if not digest.startswith(CLASS_FOLDS[task.name][fold.number]):
+                return f"the test rows of fold {fold.number} are not Matbench's"
+        elif ids != (official := task.test_ids(fold.number)):
             return f"the test rows of fold {fold.number} are not Matbench's {len(official):,}"
         if len(blank := fold.rows.id[~np.isfinite(fold.rows.prediction)]):
             return (
@@ -92,22 +108,53 @@ def write_submission(
         for note in (*_warning(own), *_notes(own))
     ]
     source = f"Source: {settings.source_url}" if settings.source_url else ""
-    requirements = [f"{name}=={version(name)}" for name in ("eform", "torch", "lightning")]
+    models = [model for own in tasks.values() for fold in own for model in fold.models]
+    networks = dict.fromkeys(model.networks[0].rpartition(".")[2] for model in models)
+    algorithm, modules = settings.name or "+".join(networks), _own_modules(models)
+    packages = ("eform", "torch", "torch-geometric", "lightning")
+    requirements = [f"{name}=={version(name)}" for name in packages]
     requirements.append(f"matbench=={MATBENCH_VERSION}")
     info = {
         "authors": settings.authors,
-        "algorithm": settings.name,
-        "algorithm_long": DESCRIPTION,
+        "algorithm": algorithm,
+        "algorithm_long": settings.description or _description(models),
         "bibtex_refs": "@software{eform, title={eform}, author={{The eform developers}}}",
         "notes": " ".join(filter(None, [settings.notes, *notes, source])),
         "requirements": {"python": [line.split("+")[0] for line in requirements]},
     }
-    folder = parent / f"{BENCHMARK}_{settings.name}"
+    folder = parent / f"{BENCHMARK}_{algorithm}"
+    for module, code in modules.items():
+        write_text(folder / f"{module}.py", code)
     write_json(folder / "info.json", info)
     write_text(folder / "reproduce.py", script(list(tasks.values())))
     with atomic_path(folder / "results.json.gz") as scratch:
         scratch.write_bytes(gzip.compress(json.dumps(_results(tasks)).encode()))
     return folder
+
+
+def _description(models: list[Fold]) -> str:
+    parts = [
+        DESCRIPTION
+        if model.networks == ["eform"]
+        else model.metrics["training"]["network"] or f"The network {model.networks[0]}."
+        for model in models
+    ]
+    optimizers = sorted({OPTIMIZERS[model.config["optimizer"]["name"]] for model in models})
+    return " ".join([*dict.fromkeys(parts), TRAINING.format(" or ".join(optimizers))])
+
+
+def _own_modules(models: list[Fold]) -> dict[str, str]:
+    """The code of users' networks, under names by which `reproduce.py` finds a lone file."""
+    modules: dict[str, str] = {}
+    digests: dict[str, str] = {}
+    for model in models:
+        if model.source:
+            network, digest = model.networks[0], model.config["network_sha256"]
+            name = re.sub(r"\W", "_", network.rpartition(".")[0] or network)
+            is_same = digests.setdefault(name, digest) == digest
+            require(is_same, f"no submission: its folds were trained with different code in {name}")
+            modules[name] = model.source.read_text(encoding="utf-8")
+    return modules
 
 
 def _warning(folds: list[Fold]) -> list[str]:
@@ -149,7 +196,11 @@ def _task(dataset: str, folds: list[Fold]) -> dict[str, Any]:
         f"fold_{fold.number}": {
             "data": dict(sorted(zip(fold.rows.id, fold.rows.prediction.tolist(), strict=True))),
             "parameters": recipe(fold),
-            "scores": fold.scores,
+            "scores": {
+                name: score
+                for name, score in fold.scores.items()
+                if name in MATBENCH_SCORES or not fold.target.is_class
+            },
             "uncertainty": _uncertainty(fold) if calibrated else None,
         }
         for fold in folds

@@ -8,8 +8,8 @@ import numpy as np
 from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.data.table import CrystalTable, ranges
-from eform.network.native_graph import atom_graph_arrays
 from eform.structure.neighbors import GraphSettings
+from eform.training.batches.edges import EdgeLists, atom_arrays
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Frames:
     train: np.ndarray
     held_out: np.ndarray
     graph: GraphSettings
-    cache: GraphCache | None = None
+    cache: GraphCache | EdgeLists | None = None
     repeats: np.ndarray | None = None  # how often each row of the table is due in an epoch
 
     @cached_property
@@ -44,7 +44,7 @@ class Frames:
         if self.cache:
             arrays = self.cache.arrays(rows)
         else:
-            arrays = atom_graph_arrays([table.crystal(row) for row in rows], self.graph)
+            arrays = atom_arrays([table.crystal(row) for row in rows], self.graph)
         forces, virial = np.full((sizes.sum(), 3), np.nan), np.full((len(rows), 3, 3), np.nan)
         if table.forces is not None:
             forces = table.forces[ranges(table.starts[rows], sizes)]

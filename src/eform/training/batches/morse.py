@@ -11,10 +11,10 @@ import numpy as np
 from eform.data.packing import extend, pad
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
-from eform.network.native_graph import atom_graph_arrays
 from eform.structure.checks import check_geometry
-from eform.structure.neighbors import GraphSettings
+from eform.structure.neighbors import Cutoff, GraphSettings
 from eform.structure.record import Crystal
+from eform.training.batches.edges import atom_arrays
 from eform.training.config.settings import SpringSettings
 
 AT_REST_SHARE = 0.15
@@ -136,7 +136,10 @@ class MorseBatches:
         except InputError:  # two atoms were thrown together
             disturbances = list(map(self._or_at_rest, rows, disturbances))
             graph = self._graph_arrays(rows, disturbances)
-        rise, virial, forces = morse_labels(graph, disturbances, self.settings)
+        # Another network's cutoff must not change the labels.
+        is_other = isinstance(self.graph, Cutoff)
+        springs = self._graph_arrays(rows, disturbances, GraphSettings()) if is_other else graph
+        rise, virial, forces = morse_labels(springs, disturbances, self.settings)
         if not padded:
             labels = self.table.labels[rows] + rise
             return {**graph, "label": labels, "virial": virial, "forces": forces}
@@ -148,13 +151,13 @@ class MorseBatches:
         }
 
     def _graph_arrays(
-        self, rows: list[int], disturbances: list[Disturbance]
+        self, rows: list[int], disturbances: list[Disturbance], graph: GraphSettings | None = None
     ) -> dict[str, np.ndarray]:
         pairs = zip(rows, disturbances, strict=True)
         crystals = [disturbance.apply(self.table.crystal(row)) for row, disturbance in pairs]
         for crystal in crystals:
             check_geometry(crystal)
-        return atom_graph_arrays(crystals, self.graph, self.engine)
+        return atom_arrays(crystals, graph or self.graph, self.engine)
 
     def _or_at_rest(self, row: int, disturbance: Disturbance) -> Disturbance:
         try:

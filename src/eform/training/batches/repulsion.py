@@ -12,9 +12,9 @@ from ase.data import covalent_radii
 
 from eform.data.packing import pad
 from eform.network.eform import CORE_REACH, CORE_STRENGTH
-from eform.network.native_graph import atom_graph_arrays
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import Crystal
+from eform.training.batches.edges import atom_arrays
 
 LENGTHS = (0.22, 0.55)  # of the sum of two covalent radii
 KEPT_SHARE = 0.25  # of the core's push
@@ -36,7 +36,7 @@ class RepulsionBatches:
             Crystal(pair, np.outer([0, length], [1, 0, 0]), np.zeros((3, 3)), np.zeros(3, bool))
             for pair, length in zip(numbers, lengths, strict=True)
         ]
-        arrays = atom_graph_arrays(crystals, self.graph, self.engine)
+        arrays = atom_arrays(crystals, self.graph, self.engine)
         if padded:
             arrays = pad(arrays, 2 * self.pairs, self.pairs)
         return {**arrays, "least_push": KEPT_SHARE * core_push(lengths, CORE_REACH * radii)}

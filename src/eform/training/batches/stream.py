@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from eform.data.graph_cache import GraphCache
 from eform.data.packing import extend, pack, pad
 from eform.network.graph import CrystalGraph
 from eform.potential.target import FORMATION_ENERGY, Target
@@ -23,7 +24,7 @@ from eform.training.losses.pooling import scaled_labels
 Batch = dict[str, Any]
 NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
 REPULSION_STREAM = 99  # clear of the other streams' seeds
-SMALLEST_ROOM = 128
+SMALLEST_ROOM, FEWEST_ROWS = 128, 16  # down to which `min_batches` shrinks a batch
 
 
 def batch_room(sizes: np.ndarray, optimizer: OptimizerSettings) -> int:
@@ -77,6 +78,21 @@ class FoldData(LightningDataModule):
 
     def plan(self) -> Iterator[tuple[np.ndarray, float]]:
         """Every batch's rows, with the number of epochs done before it."""
+        return self._packed() if isinstance(self.graphs, GraphCache) else self._even()
+
+    def _even(self) -> Iterator[tuple[np.ndarray, float]]:
+        """Another network gets every row in each epoch, and no small batch to upset its norms."""
+        optimizer, rows = self.settings.optimizer, self.rows
+        size = optimizer.batch_crystals or optimizer.batch_nodes / self.graphs.nodes[rows].mean()
+        parts = max(
+            round(len(rows) / size), min(optimizer.min_batches, len(rows) // FEWEST_ROWS), 1
+        )
+        for epoch in count():
+            order = np.random.default_rng([self.settings.seed, 1, epoch]).permutation(rows)
+            for index, part in enumerate(batches := np.array_split(order, min(parts, len(rows)))):
+                yield part, epoch + index / len(batches)
+
+    def _packed(self) -> Iterator[tuple[np.ndarray, float]]:
         sizes = self.graphs.nodes
         rate = np.sqrt(self.settings.optimizer.full_rate_nodes / sizes[self.rows])
         phase = np.random.default_rng([self.settings.seed, 0]).random(len(self.rows))
@@ -101,7 +117,7 @@ class FoldData(LightningDataModule):
         else:
             labels = scaled_labels(self.target, self.own.table, rows)
             nodes, crystals = shape or (int(self.graphs.nodes[rows].sum()), len(rows))
-            if self.on_device:
+            if self.on_device and isinstance(self.graphs, GraphCache):
                 batch["indices"] = batch_indices(self.graphs, rows, labels, nodes, crystals)
             else:
                 graph = self.graphs.arrays(rows)
@@ -140,7 +156,7 @@ class FoldData(LightningDataModule):
     ) -> Batch:
         graphs = {name: one for name, one in batch.items() if isinstance(one, CrystalGraph)}
         moved = {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
-        if "indices" in batch:
+        if "indices" in batch and isinstance(self.graphs, GraphCache):
             self._device_graphs = self._device_graphs or OnDeviceGraphs(self.graphs, device)
             moved["energies"] = self._device_graphs.gather(batch["indices"])
         return batch | moved

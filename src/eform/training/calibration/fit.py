@@ -66,6 +66,8 @@ def calibrate(
         calibration["slabs"] = np.ones(1, dtype=np.uint8)
     if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
         calibration["partial"] = np.ones(1, dtype=np.uint8)
+    if model.target.is_class:
+        return calibration
     predictor = Predictor(replace(model, calibration={}), device)
     return calibration | _error_bars(predictor, held_out or [(table, split.validation)])
 

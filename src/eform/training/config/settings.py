@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from eform.data.folds import FOLDS
 from eform.data.sources import DataSettings
 from eform.defaults import default
 from eform.errors import require
 from eform.network.eform import NetworkSettings
+from eform.potential.model import OWN_KIND
 from eform.potential.scales import SCALES
 from eform.structure.neighbors import GraphSettings
 
@@ -39,8 +41,13 @@ class OptimizerSettings:
     adam_factor: float = default("optimizer.adam_factor")
     whiten: bool = default("optimizer.whiten")
     min_batches: int = default("optimizer.min_batches")
+    name: str = default("optimizer.name")
+    batch_crystals: int | None = default("optimizer.batch_crystals")
 
     def __post_init__(self) -> None:
+        require(self.name in ("muon", "adamw"), "optimizer.name must be muon or adamw")
+        is_positive = self.batch_crystals is None or self.batch_crystals >= 1
+        require(is_positive, "optimizer.batch_crystals must be positive")
         require(self.lr > 0, "optimizer.lr must be positive")
         require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
         require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
@@ -53,6 +60,7 @@ class OptimizerSettings:
 class LossSettings:
     smooth: float = default("loss.smooth")
     forgive: float | None = default("loss.forgive")
+    squared: bool = default("loss.squared")
 
     def __post_init__(self) -> None:
         require(self.smooth >= 0, "loss.smooth must not be negative")
@@ -235,8 +243,14 @@ class RunSettings:
     sources: dict[str, SourceSettings] = field(default_factory=dict)
     learn_scale: str | None = default("learn_scale")
     measure_relaxing: bool = default("measure_relaxing")
+    network: dict[str, Any] = field(default_factory=lambda: {"_target_": OWN_KIND})
 
     def __post_init__(self) -> None:
+        require(isinstance(self.network.get("_target_"), str), "network._target_ must name a class")
+        require(
+            self.kind != OWN_KIND or len(self.network) == 1,
+            "the settings of eform's network are model.* and graph.*, and not network.*",
+        )
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
         require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
         require(0 <= self.seed < 2**32, "seed must be from 0 to 2³² − 1")
@@ -248,6 +262,10 @@ class RunSettings:
         for name in self.sources:
             is_free = name.isidentifier() and name not in RESERVED_NAMES
             require(is_free, f"a source cannot be named {name}: choose another word")
+
+    @property
+    def kind(self) -> str:
+        return str(self.network["_target_"])
 
     @property
     def frame_sources(self) -> dict[str, FrameSettings]:

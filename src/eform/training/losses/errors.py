@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from eform.network.eform import energy_per_atom
 from eform.network.forces import EnergyForcesVirial
@@ -31,12 +32,22 @@ def label_term(pooled: Tensor, graph: CrystalGraph, shape: LossSettings) -> Term
     if "label_slope" in graph:
         errors = errors * graph.label_slope
     mean = errors.detach().sum() / rows
+    if shape.squared:
+        return Term(mean, errors.square().sum() / rows)
     typical = mean.clamp(min=LEAST_ERROR)
     if shape.smooth:
         errors = torch.hypot(errors, shape.smooth * typical) - shape.smooth * typical
     if shape.forgive:
         errors = shape.forgive * typical * torch.log1p(errors / (shape.forgive * typical))
     return Term(mean, errors.sum() / rows)
+
+
+def class_term(logits: Tensor, graph: CrystalGraph) -> Term:
+    """The mean error of the crystals' probabilities, and their cross-entropy."""
+    is_row = graph.nodes > 0
+    errors = (logits.detach().sigmoid() - graph.label).abs()
+    losses = binary_cross_entropy_with_logits(logits, graph.label, reduction="none")
+    return Term((errors * is_row).sum() / is_row.sum(), (losses * is_row).sum() / is_row.sum())
 
 
 def frame_errors(

@@ -25,6 +25,8 @@ def fit_target(target: Target, table: CrystalTable, rows: np.ndarray) -> Target:
     labels = table.labels[rows]
     if target.pooling == "learnt":
         target = replace(target, sharpness=FIRST_SHARPNESS)
+    if target.is_class:
+        return target
     if target.pooling == "sum":
         labels = labels / table.sizes[rows]
     elif labels.min() > 0 and _skew(labels) > max(LOGARITHMIC_SKEW, abs(_skew(np.log(labels)))):
@@ -35,7 +37,7 @@ def fit_target(target: Target, table: CrystalTable, rows: np.ndarray) -> Target:
 def scaled_labels(target: Target, table: CrystalTable, rows: np.ndarray) -> dict[str, np.ndarray]:
     """The `label` that a crystal's mean of x should reach, and the property's slope by it."""
     labels = table.labels[rows]
-    if target.is_energy:
+    if target.is_energy or target.is_class:
         return {"label": labels}
     slope = np.ones(len(rows))
     if target.pooling == "sum":

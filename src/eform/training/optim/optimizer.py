@@ -35,8 +35,9 @@ class MuonAdamW(torch.optim.Optimizer):
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
         for name, parameter in module.named_parameters():
-            is_hidden = parameter.ndim == 2 and "embedding" not in name
-            (by_shape[parameter.shape] if is_hidden else others).append(parameter)
+            is_hidden = parameter.ndim == 2 and "embed" not in name
+            if parameter.requires_grad:
+                (by_shape[parameter.shape] if is_hidden else others).append(parameter)
         groups = [{"params": matrices, "muon": True} for matrices in by_shape.values()]
         super().__init__(
             [*groups, {"params": others, "muon": False}], {"lr": lr, "weight_decay": weight_decay}
@@ -48,6 +49,8 @@ class MuonAdamW(torch.optim.Optimizer):
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
+                for unused in (one for one in group["params"] if one.grad is None):
+                    unused.grad = torch.zeros_like(unused)
                 (self._muon if group["muon"] else self._adam)(group)
         return loss
 

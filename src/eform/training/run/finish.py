@@ -8,15 +8,19 @@ import numpy as np
 
 from eform.potential.model import Model
 from eform.potential.predictor import Predictor
+from eform.potential.target import Target
 from eform.training.batches.energies import less_zero
-from eform.training.calibration.fit import calibrate
+from eform.training.batches.frames import Frames
+from eform.training.calibration.fit import MIN_ROWS, calibrate
 from eform.training.calibration.leaks import HELD_OUT, row_hashes
 from eform.training.calibration.recalibration import relaxing_std
 from eform.training.run.plan import Plan
 from eform.training.run.start import Start
+from eform.training.run.validation import Probe
 
 log = logging.getLogger(__name__)
 MOST_DRIFT = 0.05  # eV/atom from the starting model, on replay's held-out frames
+SURENESS = np.geomspace(0.1, 2, 60)
 
 
 def finished_model(
@@ -30,6 +34,10 @@ def finished_model(
     """`zeros` are the sources' energy zeros, as far as training has moved them."""
     table, split = plan.data.table, plan.split
     model = replace(model, elements=_elements(model, plan, start, drift))
+    for network in model.networks if model.other_kinds else ():
+        network.seal(start.elements[-1])
+    if model.target.is_class and len(start.own.held_out) >= MIN_ROWS:
+        model.target = _tempered(model, plan, start.own)
     # The labels of `start` are the networks' own, without the reference energies.
     bare, own = replace(model, reference_energies=None), start.own
     held_out, others = [(own.table, own.held_out)], []
@@ -52,6 +60,16 @@ def finished_model(
         if added is not None:
             model.calibration["relaxing_std"] = np.array(added)
     return model
+
+
+def _tempered(model: Model, plan: Plan, own: Frames) -> Target:
+    """Training leaves a classifier too sure: its log-odds are scaled to fit the validation rows."""
+    target, labels = model.target, own.table.labels[own.held_out]
+    found = Probe(model.networks, plan.settings).values(target, own, own.held_out)
+    logits = np.outer(SURENESS, 2 * np.arctanh((2 * found - 1) * (1 - 1e-12)))
+    labels = (labels * len(labels) + 1) / (len(labels) + 2)  # Platt's: few rows prove no certainty
+    best = SURENESS[(np.logaddexp(0, logits) - labels * logits).sum(axis=1).argmin()]
+    return replace(target, spread=target.spread * float(best))
 
 
 def _elements(model: Model, plan: Plan, start: Start, drift: float | None) -> list[int]:

@@ -21,6 +21,7 @@ from eform.training.eform_network.passes import passes_of
 from eform.training.eform_network.priors import add_priors, fold_priors
 from eform.training.module import TrainingModule
 from eform.training.optim.schedule import Schedule
+from eform.training.other_network import adapter_passes
 from eform.training.run.finish import finished_model
 from eform.training.run.folder import FORMAT, RunFolder
 from eform.training.run.monitor import Monitor
@@ -45,7 +46,11 @@ def train_fold(
     plan = plan_run(settings, asked)
     folder = plan.folder
     trainer = make_trainer(plan.settings, accelerator, folder)
-    with folder.claim(plan.config, plan.start) if trainer.is_global_zero else nullcontext():
+    with (
+        folder.claim(plan.config, plan.start, plan.code)
+        if trainer.is_global_zero
+        else nullcontext()
+    ):
         if folder.metrics.exists():
             log.info("%s has finished already, and is left as it is", folder.path)
             return folder.read_metrics()
@@ -63,9 +68,16 @@ def train_fold(
             record = _finish(accelerator, plan, start, module, last)
         write_json(folder.metrics, record)
         for logger in trainer.loggers:
-            maes = {"final_val_mae": record["validation"], "test_mae": record["test"]}
-            maes = {name: scores["mae"] for name, scores in maes.items() if scores}
-            logger.log_metrics({name: mae for name, mae in maes.items() if mae is not None})
+            final = {
+                f"{prefix}_{name}": scores[name]
+                for prefix, scores in (
+                    ("final_val", record["validation"]),
+                    ("test", record["test"]),
+                )
+                for name in ("mae", "log_loss", "rocauc")
+                if scores and scores.get(name) is not None
+            }
+            logger.log_metrics(final)
         return record
 
 
@@ -81,9 +93,14 @@ def _fit(
     ranks = options.devices * options.num_nodes
     schedule = Schedule(settings.schedule, batches, ranks)
     batches.morse_from = int(settings.springs.start * (schedule.steps or 0)) * ranks
-    bf16 = hardware.use_bf16(options, accelerator)
-    members = [passes_of(network, options, bf16, options.compile) for network in networks]
+    if start.model.other_kinds:
+        bf16 = options.precision == "bf16"  # not every network bears it
+        members = [adapter_passes(network, learning=True, bf16=bf16) for network in networks]
+    else:
+        bf16 = hardware.use_bf16(options, accelerator)
+        members = [passes_of(network, options, bf16, options.compile) for network in networks]
     module = TrainingModule(networks, members, settings, schedule, bf16, target, start.free_zeros)
+    module.train()
     batches.padded = module.passes.engine == "torch"
 
     validation = Validation(Probe(networks, settings), module, start.own, start.sources)
@@ -103,7 +120,7 @@ def _fit(
         )
         resume = folder.checkpoint if saved else None
         trainer.fit(module, datamodule=batches, ckpt_path=resume, weights_only=True)
-    for network in networks:
+    for network in networks if settings.priors else ():
         fold_priors(network)
     return module, monitor.history[-1] if monitor.history else {}
 
@@ -134,6 +151,7 @@ def _finish(
             "rows": len(plan.split.train),
             **{name: last.get(name) for name in ("steps", "epochs", "seconds")},
             "parameters": sum(parameter.numel() for parameter in module.parameters()),
+            "network": model.network.description if model.other_kinds else None,
             "accelerator": accelerator,
             "threads": torch.get_num_threads(),
             "precision": module.passes.precision,

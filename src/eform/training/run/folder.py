@@ -47,6 +47,7 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.start = path / "start.safetensors"  # a copy of `init_from`
+        self.network = path / "network.py"  # a copy of the file of a user's own class
         self.checkpoint = path / "checkpoint.ckpt"
         self.history = path / "history.csv"
         self.model = path / FILE_NAME
@@ -117,7 +118,9 @@ class RunFolder:
         return self.read_config() if self.holds_work else None
 
     @contextmanager
-    def claim(self, config: Mapping[str, Any], start: Path | None = None) -> Iterator[None]:
+    def claim(
+        self, config: Mapping[str, Any], start: Path | None = None, code: str | None = None
+    ) -> Iterator[None]:
         """Hold the folder for a run with this config; refuse if it holds another run's work."""
         with only_writer(self.path):
             config = {"format": newest(run_config.STEPS), **config}
@@ -131,6 +134,9 @@ class RunFolder:
             else:
                 self.write_id(secrets.token_hex(8))
                 write_text(self.config, yaml.safe_dump(config, sort_keys=False))
+                self.network.unlink(missing_ok=True)
+                if code:
+                    write_text(self.network, code)
             if start and start != self.start and not self.metrics.exists():
                 with atomic_path(self.start) as scratch:
                     scratch.write_bytes(start.read_bytes())

@@ -14,19 +14,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eform.data.folds import Split, split_rows
+from eform.data.matbench import find_task
 from eform.data.sources import DataSet, open_data
 from eform.data.table import content_digest
 from eform.errors import InputError, require
 from eform.jobs.resume import changes
 from eform.labelling.shards import is_shard_folder
+from eform.network.kinds import OWN
 from eform.potential.file import find_model, load_model
-from eform.potential.model import Model
+from eform.potential.model import OWN_KIND, Model
 from eform.potential.named import file_hash, is_name
 from eform.potential.scales import SCALES
 from eform.training.batches.morse import minima
 from eform.training.batches.sources import open_files, shard_folders, shards_digest, source_settings
 from eform.training.calibration.leaks import with_unseen_validation
 from eform.training.config.settings import RunSettings
+from eform.training.other_network import new_network, own_code, without_own_settings
 from eform.training.run.checks import are_relaxed, check_labels
 from eform.training.run.folder import RunFolder, fixed_settings, flatten
 
@@ -40,7 +43,8 @@ FIXED_BY_THE_BASE = ("graph.", "model.", "members", "priors")
 class Plan:
     """What a fold trains with. `files` are its sources that are no shards.
 
-    `config` is what its folder stores, and `start` is the file of `base`.
+    `config` is what its folder stores, and `start` is the file of `base`. `code` is that of a
+    user's own network.
     """
 
     settings: RunSettings
@@ -51,6 +55,7 @@ class Plan:
     files: dict[str, DataSet]
     base: Model | None
     start: Path | None
+    code: str | None = None
 
 
 def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Plan:
@@ -64,12 +69,27 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
     if earlier:
         settings = _with_values(settings, _kept_values(earlier, asked))
     start = _starting_file(settings.init_from, folder) if settings.init_from else None
-    base = load_model(start) if start else None
-    if base:
+    base = _base(start, settings) if start else None
+    if base and base.other_kinds:
+        given = {key: value for key, value in settings.network.items() if f"network.{key}" in asked}
+        network = {"_target_": base.network.kind, **base.network.settings}
+        require(
+            all(key == "_target_" or network.get(key) == given[key] for key in given),
+            "init_from fixes the network's arguments: leave them out",
+        )
+        network["_target_"] = given.get("_target_", base.network.kind)
+        members = max(settings.members, len(base.networks))
+        settings = replace(settings, network=network, members=members)
+    elif base:
         network = base.network.settings
         local = replace(network, cell_mean=network.cell_mean and settings.model.cell_mean)
         members = max(settings.members, len(base.networks))
         settings = replace(settings, graph=base.graph, model=local, priors=False, members=members)
+    code, code_digest = None, None
+    if settings.kind != OWN_KIND:
+        settings = without_own_settings(settings, asked)
+        new_network(settings)  # a wrong name or cutoff is found before the data is read
+        code, code_digest = own_code(settings.kind)
 
     data = _open(settings)
     split = _split(settings, data, base)
@@ -91,10 +111,21 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
         "kept": earlier["kept"] if earlier else [],
         "teacher_sha256": digests.pop("teacher", None),
         "sources_sha256": content_digest(sorted(digests.items())) if digests else None,
+        "network_sha256": code_digest,
         "data_sha256": data.digest,
         "init_from_sha256": file_hash(start) if start else None,
     }
-    return Plan(settings, config, folder, data, split, files, base, start)
+    return Plan(settings, config, folder, data, split, files, base, start, code)
+
+
+def _base(start: Path, settings: RunSettings) -> Model:
+    base = load_model(start, None if settings.kind == OWN_KIND else settings.kind)
+    kind = base.network.kind
+    require(
+        settings.kind in (OWN_KIND, kind) or kind not in OWN,
+        f"init_from holds the network {kind}, and not {settings.kind}: leave one of them out",
+    )
+    return base
 
 
 def folder_of(settings: RunSettings) -> RunFolder:
@@ -152,7 +183,14 @@ def _open(settings: RunSettings) -> DataSet:
             f"{path} holds a teacher's shards, which need their parents: name those with "
             f"data.path, and add teacher.shards={path}"
         )
-    return open_data(settings.data)
+    data = open_data(settings.data)
+    if settings.data.rules == 1 or not (data.is_class or find_task(settings.data.task).is_class):
+        return data
+    labels = np.unique(data.table.labels).tolist()
+    require(
+        labels == [0, 1], f"a class needs both true and false labels in {data.name}, and no other"
+    )
+    return replace(data, target=replace(data.target, is_class=True))
 
 
 def _split(settings: RunSettings, data: DataSet, base: Model | None) -> Split:

@@ -16,6 +16,7 @@ from eform.storage import write_csv
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.calibration.fit import only_of
 from eform.training.calibration.leaks import seen_test_rows
+from eform.training.class_scores import class_scores
 from eform.training.run.plan import Plan
 
 
@@ -87,9 +88,14 @@ def _write(
     write_csv(path, list(columns), (dict(zip(columns, row, strict=True)) for row in records))
 
     scores |= {"mae": None, "rmse": None, "max_error": None}
-    if len(errors := np.abs(values - labels)[known & ~seen & np.isfinite(labels)]):
+    scored = known & ~seen & np.isfinite(labels)
+    if len(errors := np.abs(values - labels)[scored]):
         rmse = np.sqrt(np.square(errors).mean())
         scores |= {"mae": errors.mean(), "rmse": rmse, "max_error": errors.max()}
+        if predictor.target.is_class:
+            found = class_scores(labels[scored], values[scored])
+            scores |= {name: None if np.isnan(one) else one for name, one in found.items()}
+            scores["log_loss"] = -np.log(np.maximum(1 - errors, 1e-12)).mean()
     for name, parts in components.items():
         if parts:
             scores[name] = float(np.nanmean(np.abs(np.concatenate(parts))))

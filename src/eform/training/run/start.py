@@ -1,5 +1,6 @@
 """What a run starts from: its model, and its labels on that model's energy zero."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,11 +14,12 @@ from eform.data.sources import DataSet
 from eform.errors import require
 from eform.labelling.shards import teachers
 from eform.network.eform import Network
-from eform.potential.model import Model
+from eform.potential.model import OWN_KIND, Model
 from eform.potential.scales import elemental_energies
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.structure.symmetry import prototype
+from eform.training.batches.edges import EdgeLists
 from eform.training.batches.energies import fit_zero, less_zero, on_scale, scale_shifts
 from eform.training.batches.frames import Frames
 from eform.training.batches.replay import replay_frames
@@ -26,6 +28,7 @@ from eform.training.calibration.fit import only_of
 from eform.training.calibration.leaks import row_hashes
 from eform.training.eform_network import start as networks_of
 from eform.training.losses.pooling import fit_target
+from eform.training.other_network import check_contract, new_network
 from eform.training.run.plan import Plan
 from eform.training.run.validation import Probe
 
@@ -60,12 +63,18 @@ def prepare(plan: Plan) -> Start:
         target = Target("energy" if scale == "total" else "e_form", scale=scale)
     shifts = scale_shifts(data, target.scale)
     table = on_scale(data, shifts)
-    graphs = GraphCache(data.folder, settings.graph, settings.symmetry, data.learns_forces)
+    graphs: GraphCache | EdgeLists
+    if settings.kind == OWN_KIND:
+        graph = settings.graph
+        graphs = GraphCache(data.folder, graph, settings.symmetry, data.learns_forces)
+    else:
+        graph = new_network(settings).graph
+        graphs = EdgeLists(data, graph)
     train, held_out = (
         rows if graphs.forces else rows[np.isfinite(table.labels[rows])]
         for rows in (split.train, split.validation)
     )
-    own = Frames(table, train, held_out, settings.graph, graphs)
+    own = Frames(table, train, held_out, graph, graphs)
     sources = {
         name: shard_frames(name, settings, data, split, table.labels)
         for name in shard_folders(settings)
@@ -73,6 +82,7 @@ def prepare(plan: Plan) -> Start:
     for name, file in plan.files.items():
         share = settings.sources[name].held_out
         sources[name] = file_frames(file, target.scale, share, settings.graph)
+    sources = {name: replace(frames, graph=graph) for name, frames in sources.items()}
     elements = sorted({number for one in (own, *sources.values()) for number in one.elements})
 
     torch.manual_seed(settings.seed)
@@ -100,14 +110,20 @@ def prepare(plan: Plan) -> Start:
 def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]) -> Model:
     """New networks, or those of the base, made ready for the target and its energy zero."""
     settings, base = plan.settings, plan.base
-    assert own.cache
     known = sorted({*elements, *(base.elements if base else ())})
     kept = base if base and _keeps_head(base, plan.data, own.train) else None
     if kept and not target.is_energy:
         target = kept.target
     sample = _sample(own, settings.seed)
-    networks = networks_of.starting_networks(settings, base, own.cache, sample)
-    model = Model(networks[0], settings.graph, known, _provenance(plan), target=target)
+    networks: list[Any]
+    if isinstance(own.cache, GraphCache):
+        networks = networks_of.starting_networks(settings, base, own.cache, sample)
+    else:
+        networks = deepcopy(base.networks) if base else []
+        networks += [new_network(settings) for _ in range(len(networks), settings.members)]
+        for network in networks:
+            check_contract(network, own)
+    model = Model(networks[0], own.graph, known, _provenance(plan), target=target)
     model.siblings, model.calibration = networks[1:], base.calibration if base else {}
     if target.is_energy and settings.data.rules > 1:
         model.reference_energies = _reference_energies(own, target, kept)
@@ -116,14 +132,21 @@ def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]
         model.stated_scale = "mp2020"
 
     for network in networks:
-        if base and not kept:
-            networks_of.reset_head(network)
-        if base:
-            networks_of.reset_elements(network, sorted(set(known) - set(base.elements)))
+        if isinstance(network, Network):
+            if base and not kept:
+                networks_of.reset_head(network)
+            if base:
+                networks_of.reset_elements(network, sorted(set(known) - set(base.elements)))
+            if not target.is_energy:
+                networks_of.remove_core(network)
+                absent = sorted({*range(MAX_ATOMIC_NUMBER + 1)} - {*known})
+                networks_of.reset_elements(network, absent)
+        else:
+            network.witness.zero_()
+            network.offsets *= kept is not None
         if not target.is_energy:
-            networks_of.remove_core(network)
-            networks_of.reset_elements(network, sorted({*range(MAX_ATOMIC_NUMBER + 1)} - {*known}))
-        elif not kept:
+            continue
+        if not kept:
             _shift(network, target, own, own.train, own.table.labels[own.train])
         elif (
             known != kept.elements

@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
+from eform.potential.model import OWN_KIND
 from eform.training.config.cluster import OWN_RANKS, under_submitit
 from eform.training.config.settings import RunSettings
 from eform.training.run.folder import RunFolder
@@ -45,11 +46,12 @@ def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> 
     elif SLURMEnvironment.detect():
         # Submitit requeues a pre-empted job; Lightning must not take its signal.
         plugins.append(SLURMEnvironment(auto_requeue=False))
+    strategy = "ddp" if settings.kind == OWN_KIND else "ddp_find_unused_parameters_true"
     return Trainer(
         accelerator=accelerator,
         devices=options.devices,
         num_nodes=options.num_nodes,
-        strategy="ddp" if distributed else "auto",
+        strategy=strategy if distributed else "auto",
         plugins=plugins,
         callbacks=[KeepTermination()] if under_submitit() else [],
         default_root_dir=folder.path,

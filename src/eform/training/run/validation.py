@@ -1,12 +1,14 @@
 """Quick predictions of the networks in training, for the validation curves and the energy zeros."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from eform.data.packing import pack
-from eform.network.eform import Network, energy_per_atom
+from eform.network.adapter import Adapter
+from eform.network.eform import energy_per_atom
 from eform.network.graph import CrystalGraph
 from eform.potential.target import Target
 from eform.training.batches.frames import Frames
@@ -14,14 +16,20 @@ from eform.training.config.settings import RunSettings
 from eform.training.eform_network.passes import passes_of
 from eform.training.losses.pooling import pooled
 from eform.training.module import TrainingModule
+from eform.training.other_network import adapter_passes
 
 
 class Probe:
     """The networks as they are at each call, in fp32 and with no padding."""
 
-    def __init__(self, networks: Sequence[Network], settings: RunSettings) -> None:
+    def __init__(self, networks: Sequence[Any], settings: RunSettings) -> None:
         self.network = networks[0]
-        self.passes = [passes_of(network, settings.trainer) for network in networks]
+        self.passes = [
+            adapter_passes(one, learning=False)
+            if isinstance(one, Adapter)
+            else passes_of(one, settings.trainer)
+            for one in networks
+        ]
 
     @torch.no_grad()
     def values(self, target: Target, frames: Frames, rows: np.ndarray) -> np.ndarray:

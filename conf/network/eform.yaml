@@ -1,0 +1,2 @@
+# eform's own network. Its settings are `model` and `graph`.
+_target_: eform

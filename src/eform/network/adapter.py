@@ -1,0 +1,146 @@
+"""Any torch module that takes a torch-geometric batch, in the place of eform's network.
+
+The module has a `cutoff` in Å, and may have `max_neighbors`. It gives each atom a number.
+"""
+
+import inspect
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch_geometric.data import Batch
+
+from eform.errors import InputError, one_line, require
+from eform.network.forces import EnergyForcesVirial, from_pairs
+from eform.network.graph import CrystalGraph, edge_arrays, find_edges
+from eform.structure.neighbors import Cutoff
+from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
+
+MAX_CUTOFF = 20.0  # Å
+# A cell on which a stored network must repeat itself.
+WITNESS_SITES = np.array([[0.0, 0.0, 0.0], [1.3, 1.4, 1.6]])
+WITNESS_CELL = np.array([[3.1, 0.2, 0.0], [0.1, 3.3, 0.3], [0.4, 0.0, 3.6]])
+
+
+class Adapter(nn.Module):
+    """`kind` names the class `maker`, and `settings` are its arguments.
+
+    `offsets` are added to its numbers, by element. `witness` holds an atomic number, and what the
+    trained module gave for a cell of that element.
+    """
+
+    def __init__(self, kind: str, maker: Any, settings: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.kind, self.maker, self.settings = kind, maker, dict(settings)
+        with self._blamed("cannot be built"):
+            self.module = maker(**settings)
+        require(isinstance(self.module, nn.Module), f"{kind} must be a torch.nn.Module")
+        cutoff, most = (getattr(self.module, name, None) for name in ("cutoff", "max_neighbors"))
+        if not (isinstance(cutoff, Real) and 0 < float(cutoff) <= MAX_CUTOFF):
+            raise InputError(
+                f"{kind} needs a `cutoff`: a number of Å up to {MAX_CUTOFF:g}, not {cutoff!r}"
+            )
+        require(
+            most is None or (isinstance(most, Integral) and int(most) > 0),
+            f"the max_neighbors of {kind} must be a positive integer or None, not {most!r}",
+        )
+        self.graph = Cutoff(int(most or 0), 0.0, float(cutoff))
+        self.offsets = nn.Buffer(torch.zeros(MAX_ATOMIC_NUMBER + 1))
+        self.witness = nn.Buffer(torch.zeros(3))
+
+    def forward(self, graph: CrystalGraph, vector: Tensor | None = None) -> Tensor:
+        """Each atom's number, [N]. `vector` stands for the graph's own edge vectors."""
+        batch = Batch(
+            z=graph.numbers,
+            edge_index=torch.stack([graph.pair_sender, graph.pair_receiver]),
+            edge_vector=graph.pair_vector if vector is None else vector,
+            batch=graph.batch,
+            ptr=nn.functional.pad(graph.nodes.cumsum(0), (1, 0)),
+            num_nodes=len(graph.numbers),
+        )
+        with self._blamed("failed"):
+            values = self.module(batch)
+        shape = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        require(
+            shape == [len(graph.numbers)],
+            f"{self.kind} must return one number for each atom, a tensor of shape "
+            f"[{len(graph.numbers)}] for this batch of {len(graph.nodes)} crystals, not {shape}",
+        )
+        return values + self.offsets[graph.numbers]
+
+    def with_forces(self, graph: CrystalGraph, create_graph: bool = False) -> EnergyForcesVirial:
+        with torch.enable_grad():
+            vector = graph.pair_vector.detach().requires_grad_()
+            energies = self(graph, vector)
+            total = energies.sum() + 0 * vector.sum()  # a network may ignore the geometry
+            (by_pair,) = torch.autograd.grad(total, vector, create_graph=create_graph)
+        energies = energies if create_graph else energies.detach()
+        return EnergyForcesVirial(energies, *from_pairs(graph, by_pair))
+
+    def graph_of(self, crystals: Sequence[Crystal]) -> CrystalGraph:
+        arrays = edge_arrays([find_edges(crystal, self.graph) for crystal in crystals])
+        return CrystalGraph.from_arrays(arrays, self.offsets.dtype).to(self.offsets.device)
+
+    def check(self, crystals: Sequence[Crystal]) -> None:
+        """Refuse an untrained module that breaks the contract on these crystals."""
+        self.eval()
+        together, alone = self(self.graph_of(crystals)), self(self.graph_of(crystals[-1:]))
+        require(bool(together.isfinite().all()), f"{self.kind} returns NaN or infinity")
+        require(
+            torch.allclose(together[-len(alone) :], alone, 1e-2, 1e-2 * alone.abs().max().item()),
+            f"{self.kind} gives a crystal other values in a batch than alone: pool by graph.batch, "
+            "and draw random numbers only if self.training",
+        )
+        require(together.requires_grad, f"what {self.kind} returns depends on no parameter")
+        with self._blamed("cannot be differentiated"):
+            together.sum().backward()
+        require(
+            all(one.grad is None or one.grad.isfinite().all() for one in self.parameters()),
+            f"the gradients of {self.kind} are NaN or infinite",
+        )
+        self.zero_grad()
+        with self._blamed("has a state that is not plain tensors, and cannot be saved"):
+            for tensor in self.state_dict().values():
+                tensor.cpu().numpy()
+
+    def seal(self, element: int) -> None:
+        self.witness[0], self.witness[1:] = element, self._testify(element)
+
+    def check_seal(self) -> None:
+        """Weights also fit a class whose `forward` or `cutoff` has changed."""
+        element, then = int(self.witness[0]), self.witness[1:]
+        require(
+            not element or torch.allclose(self._testify(element), then, 2e-3, 2e-3),
+            f"this class does not compute what {self.kind} did when it was trained: restore it "
+            "from network.py in the run's folder, or train again",
+        )
+
+    @torch.no_grad()
+    def _testify(self, element: int) -> Tensor:
+        graph = self.graph_of([Crystal(np.full(2, element), WITNESS_SITES, WITNESS_CELL)])
+        return self.eval()(graph) - self.offsets[element]
+
+    @property
+    def description(self) -> str:
+        """The first paragraph of the class's own docstring."""
+        return " ".join(inspect.cleandoc(self.maker.__doc__ or "").partition("\n\n")[0].split())
+
+    @contextmanager
+    def _blamed(self, what: str) -> Iterator[None]:
+        """Name the line of the network's own file, in the place of a traceback."""
+        try:
+            yield
+        except Exception as error:
+            own = [
+                f" at line {line} of {Path(frame.f_code.co_filename).name}"
+                for frame, line in traceback.walk_tb(error.__traceback__)
+                if frame.f_globals.get("__name__") == self.maker.__module__
+            ]
+            cause = f"{type(error).__name__}: {one_line(error)}"
+            raise InputError(f"{self.kind} {what}{''.join(own[-1:])}: {cause}") from error
