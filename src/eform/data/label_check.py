@@ -175,7 +175,7 @@ def _energy_fault(frames: _Energies, settings: DataSettings, same_scale: bool) -
     if freedom >= 4 and misfit > max(0.1, 3 * as_enthalpy):
         return (
             "the energies follow the model's only less pressure times volume, so they are "
-            "enthalpies: name the key of their pressure in GPa with data.pressure, name another "
+            "enthalpies: set data.pressure=KEY to the key of their pressure in GPa, name another "
             "energy with data.label, or set data.label=none"
         )
 
