@@ -25,7 +25,7 @@ def find_program(name: str | None, source: Path | None) -> Path | None:
         require(bool(shutil.which(name)), f"there is no program {name}")
     built = [root / "build/lmp" for root in (source, source.parent)] if source else []
     names = [name] if name else [*built, "lmp", Path(sys.executable).with_name("lmp")]
-    found = next(filter(None, map(shutil.which, names)), None)
+    found = next(filter(None, (shutil.which(str(one)) for one in names)), None)
     return Path(found).resolve() if found else None
 
 
