@@ -140,10 +140,13 @@ def zero_pressure(curve: list[Atoms]) -> float:
     """The volume per atom at which the pressure first crosses zero, or a step towards it."""
     points = sorted((np.log(a.get_volume() / len(a)), a.get_stress()[:3].mean()) for a in curve)
     logs, tensions = np.array(points).T
-    if tensions[0] > 0:
-        return np.exp(logs[0]) / STEP
-    if tensions.max() <= 0:
-        return np.exp(logs[-1]) * STEP
+    if tensions[0] > 0 or tensions.max() <= 0:
+        end, inner = (0, 1) if tensions[0] > 0 else (-1, -2)
+        step = np.log(STEP)
+        if len(logs) > 1 and abs(tensions[end]) < abs(tensions[inner]):
+            secant = tensions[end] * (logs[end] - logs[inner]) / (tensions[end] - tensions[inner])
+            step = min(step, abs(secant))
+        return np.exp(logs[end] + (-step if end == 0 else step))
     above = np.argmax(tensions > 0)
     return np.exp(np.interp(0, tensions[above - 1 : above + 1], logs[above - 1 : above + 1]))
 
