@@ -110,7 +110,8 @@ class Labeller:
     def _label(self, family: Family, disturber: Disturber, kind: str) -> Iterator[None]:
         """Add the frames of one draw, and yield after each, whether it was kept or dropped."""
         parent, random = disturber.parent, disturber.random
-        for recipe in self._draw(disturber, kind) or [disturber.draw("medium")]:
+        recipes: Sequence[Recipe | None] = self._draw(disturber, kind)
+        for recipe in recipes or [disturber.draw("medium")]:
             if recipe is None:
                 family.dropped["no allowed frame"] += 1
             labels = recipe and self._add(family, parent, recipe)

@@ -117,7 +117,8 @@ class Shard:
                 moves = np.zeros((sites, 3), int)
             kind = self.record["kinds"][arrays["kind"][index]]
             recipe = Recipe(kind, elements=elements, moves=moves, **fields)
-            forces = arrays["forces"][atom : (atom := atom + np.count_nonzero(elements != REMOVED))]
+            atoms = int(np.count_nonzero(elements != REMOVED))
+            forces = arrays["forces"][atom : (atom := atom + atoms)]
             energy = ENERGY_STEP * float(arrays["energy"][index])
             yield (
                 parents[index],

@@ -26,13 +26,13 @@ def load(
     """`settings` are the last arguments of `Labeller`."""
     global _labeller
     try:
-        calculators = teacher.make(), student and student.make()
-        if student:  # one that gives no forces would fail at every frame, unseen
+        labelling, moving = teacher.make(), student.make() if student else None
+        if moving:  # one that gives no forces would fail at every frame, unseen
             with suppress(UnsupportedElementError), warnings.catch_warnings(action="ignore"):
-                calculators[1].get_forces(bulk(chemical_symbols[chemistry.elements[0]], "fcc", 4))
+                moving.get_forces(bulk(chemical_symbols[chemistry.elements[0]], "fcc", 4))
     except Exception as error:  # which may not pickle
         raise InputError(f"the potential could not be loaded: {one_line(error)}") from None
-    _labeller = Labeller(*calculators, chemistry, *settings)
+    _labeller = Labeller(labelling, moving, chemistry, *settings)
 
 
 def label_family(job: tuple[Any, ...]) -> Family:
