@@ -43,7 +43,7 @@ label layers $pft 17 18000 1 layered:1 max_atoms=16 parents.frames=8 parents.lay
 label new_chemistry $pft 18 115000 4 substituted:13,analogue:7 max_atoms=24 parents.frames=10 \
     parents.cheap_atoms=6 settled=0.2 "student=$student"
 label hot $omat 19 200000 8 hot:12,medium:7,close:0.3 parents.frames=10
-label liquids $omat 20 9600 1 liquid:1 max_atoms=24 parents.frames=6 "student=$student"
-label searches $pft 21 6000 1 search:1 max_atoms=10 parents.frames=6 settled=0.4 "student=$student"
-label small $pft 22 60000 3 small:18,scaled:1,student:1 max_atoms=60 parents.frames=4 \
+label liquids $omat 20 7200 1 liquid:1 max_atoms=24 parents.frames=6 "student=$student"
+label searches $pft 21 3600 1 search:1 max_atoms=10 parents.frames=6 settled=0.4 "student=$student"
+label small $pft 22 66000 3 small:18,scaled:1,student:1 max_atoms=60 parents.frames=4 \
     parents.cheap_atoms=12 parents.rarity=0.2 "student=$student" student_starts=[medium]
