@@ -21,6 +21,7 @@ from eform.screening.row import Row
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Start, Templates
 from eform.screening.search.target import Formula, formula_of
+from eform.structure.record import Crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.record import System
 
@@ -72,7 +73,12 @@ class Explorer:
             for row in _low(self.minima[one])[:POLYMORPHS]
         ]
         rows.sort(key=lambda pair: pair[0])
-        return [row for _, row in rows[: math.ceil(SYSTEM_FINALISTS * effort)]]
+        nearest = [row for _, row in rows[: math.ceil(SYSTEM_FINALISTS * effort)]]
+        # The finds that outdo a formula may be the model's errors, so it keeps its best crystal.
+        best = [self.minima[one][0] for one in near]
+        stable = [row for row in best if self.hull.stability(*self._find(row)).distance < 0]
+        promising = [row for one, row in zip(near, best, strict=True) if distances[one] < within]
+        return list(dict.fromkeys(nearest + promising + stable))
 
     def _propose(self, system: System) -> list[Formula]:
         """The simple formulas, and then those of the most compounds of like elements."""
@@ -145,14 +151,16 @@ class Explorer:
     def _distances(self, found: Mapping[Formula, list[Row]]) -> dict[Formula, float]:
         """Of each formula's lowest crystal, from the hull of the reference and all those."""
         best = {formula: rows[0] for formula, rows in found.items() if rows}
-        on_scale, scale = self.job.predictor.on_scale, self.job.scale
-        finds = [(row.crystal, on_scale(row.e_form, row.crystal, scale)) for row in best.values()]
+        finds = [self._find(row) for row in best.values()]
         hull = self.hull.with_finds(finds)
         distances = (hull.stability(*find).distance for find in finds)
         ranked = {one: far for one, far in zip(best, distances, strict=True) if not math.isnan(far)}
         # Measured from the nearest, as a system with no stable compound has a least unstable one.
         nearest = min(ranked.values(), default=0.0)
         return {one: round(far - nearest, 6) for one, far in ranked.items()}
+
+    def _find(self, row: Row) -> tuple[Crystal, float]:
+        return row.crystal, self.job.predictor.on_scale(row.e_form, row.crystal, self.job.scale)
 
     def _rng(self) -> np.random.Generator:
         self._draws += 1
