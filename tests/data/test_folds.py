@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import toy_rows, write_parquet
 
-from eform.data.folds import official_id, official_test_folds, split_rows
+from eform.data.folds import official_test_folds, split_rows
 from eform.data.graph_cache import GraphCache
+from eform.data.matbench import find_task
 from eform.data.packing import pack
 from eform.data.sources import DataSettings, open_data
 from eform.network.graph import build_graph
@@ -21,8 +22,8 @@ def test_the_folds_are_those_that_matbench_lists():
     for fold in range(5):
         split = split_rows(official_test_folds(), fold, 3000)
         pool = sorted([*split.train, *split.validation])
-        assert list(map(official_id, split.test)) == listed[f"fold_{fold}"]["test"]
-        assert list(map(official_id, pool)) == listed[f"fold_{fold}"]["train"]
+        assert list(map(find_task().id, split.test)) == listed[f"fold_{fold}"]["test"]
+        assert list(map(find_task().id, pool)) == listed[f"fold_{fold}"]["train"]
         assert len(split.validation) == 3000
 
 

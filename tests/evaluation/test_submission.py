@@ -11,7 +11,8 @@ from support import FIXTURES, SHARED
 
 from eform import InputError
 from eform.cli.main import run
-from eform.data.folds import OFFICIAL_ROWS, official_id, official_test_folds
+from eform.data.folds import OFFICIAL_ROWS, official_test_folds
+from eform.data.matbench import find_task
 from eform.evaluation.matbench.scores import matbench_scores, read_folds
 from eform.evaluation.matbench.submission import SubmissionSettings, write_submission
 
@@ -24,7 +25,7 @@ def folds():
     rng, template = np.random.default_rng(0), read_folds(FIXTURES / "format_1" / "run")[0]
     target = rng.normal(size=OFFICIAL_ROWS).round(2)
     prediction = target + rng.normal(scale=0.02, size=OFFICIAL_ROWS)
-    ids = list(map(official_id, range(OFFICIAL_ROWS)))
+    ids = list(map(find_task().id, range(OFFICIAL_ROWS)))
     rows = pd.DataFrame({"id": ids, "prediction": prediction, "target": target, "seen": False})
     return [replace(template, number=k, rows=rows[official_test_folds() == k]) for k in range(5)]
 

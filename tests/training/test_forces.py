@@ -73,6 +73,23 @@ def test_frames_with_gaps_teach_forces_and_total_energies(tmp_path, frames):
     assert atoms.get_potential_energy() == pytest.approx(energy, abs=0.2)
 
 
+def test_frames_with_forces_alone_are_known_again_in_fine_tuning(tmp_path, frames):
+    data = DataSettings("file", str(frames), "none", frames=True, check_labels=False)
+    first = replace(force_settings(tmp_path / "a", frames, 1), data=data)
+    train_fold(first)
+    other_fold = replace(first, run_dir=str(tmp_path / "b"), fold=1, init_from=str(tmp_path / "a"))
+    test = train_fold(other_fold)["test"]
+    assert test["seen_by_init"] == test["rows"] and "force_mae" not in test
+
+
+def test_another_network_learns_from_frames_and_lone_pairs(tmp_path, frames):
+    settings = force_settings(tmp_path, frames, 30)
+    schnet = {"_target_": "schnet", "layers": 1, "width": 16}
+    settings = replace(settings, network=schnet, walls=replace(settings.walls, pairs=2, weight=0))
+    found = train_fold(settings, asked=())["test"]["force_mae"]
+    assert found < np.abs([one.get_forces() for one in copper_frames(10)]).mean() / 2
+
+
 def test_missing_labels_and_padding_do_not_count_and_hot_frames_count_less():
     nan = np.nan
     arrays = {

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ase.units import GPa
 from omegaconf import DictConfig
 
 from eform.cli.hydra_app import typed
@@ -12,14 +13,13 @@ from eform.cli.potentials import open_potential, own_class
 from eform.errors import require
 from eform.storage import check_can_write, write_json
 
-GPA = 160.2177  # in one eV/Å³
 PRINTED_GROUPS = 20
 COLUMNS = (
     ("energy, meV/atom", "energy", "mae", 1000, 1),
     ("shifted", "shifted_energy", "mae", 1000, 1),
     ("forces, eV/Å", "forces", "mae", 1, 4),
     ("median frame", "forces", "median_mae", 1, 4),
-    ("stress, GPa", "stress", "mae", GPA, 2),
+    ("stress, GPa", "stress", "mae", 1 / GPa, 2),
 )
 
 

@@ -12,10 +12,6 @@ OFFICIAL_SEED = 18012019
 VALIDATION_SEED = 0
 
 
-def official_id(row: int) -> str:
-    return f"mb-mp-e-form-{row + 1:06d}"
-
-
 def official_test_folds(rows: int = OFFICIAL_ROWS) -> np.ndarray:
     """Each row's test fold under scikit-learn's `KFold(5, shuffle=True, random_state=18012019)`."""
     order = np.random.RandomState(OFFICIAL_SEED).permutation(rows)

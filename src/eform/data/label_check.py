@@ -283,14 +283,3 @@ def _rms(values: np.ndarray) -> float:
 
 def _cosine(first: np.ndarray, second: np.ndarray) -> float:
     return float((first * second).mean() / max(_rms(first) * _rms(second), 1e-30))
-
-
-def compare_labels(table, rows, predictions, settings, same_scale):  # type: ignore[no-untyped-def]
-    """BRIDGE for training/run/checks.py, which gives energy, forces and stress by position."""
-    results = [
-        Prediction(value=p.energies, forces=p.features, virial=p.forces * table.crystal(row).volume)
-        if p
-        else InputError()
-        for row, p in zip(rows, predictions, strict=True)
-    ]
-    return compare_with_model(table, rows, results, settings, same_scale)

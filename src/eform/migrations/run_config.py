@@ -18,7 +18,7 @@ _FORMAT_1: Record = {
     "measure_relaxing": False,
     "data": {"unit": "eV/atom", "task": "mp_e_form", "frames": False, "rules": 1}
     | {"forces_sign": 1, "stress_sign": 1, "stress_order": "ase", "check_labels": True}
-    | dict.fromkeys(("energy_unit", "forces_unit", "stress_unit"))
+    | dict.fromkeys(("energy_unit", "forces_unit", "stress_unit", "pressure"))
     | dict.fromkeys(("scale", "per_cell", "pooling", "forces", "stress", "virial", "group")),
     "model": {"cell_mean": True},
     "schedule": {"power": 1.0},

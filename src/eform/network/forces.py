@@ -58,6 +58,3 @@ def from_pairs(graph: CrystalGraph, by_pair: Tensor) -> tuple[Tensor, Tensor]:
         0, graph.batch[graph.pair_receiver], outer
     )
     return forces, (virial + virial.mT) / 2
-
-
-respond = energy_forces_virial  # BRIDGE

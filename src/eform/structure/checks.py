@@ -84,8 +84,7 @@ def _check_local_density(crystal: Crystal) -> None:
 
 def check_periodic(crystal: Crystal) -> None:
     """Files and data sets hold crystals; only the calculator takes molecules and slabs."""
-    if not crystal.cell.any():
-        raise InputError("the structure has no cell")
+    check_cell(crystal)
     if not crystal.pbc.all():
         raise InputError("the structure is not periodic in all three directions")
     check_geometry(crystal)

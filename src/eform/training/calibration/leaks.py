@@ -1,5 +1,6 @@
 """The rows that a starting model has seen. They neither validate, calibrate nor score a run."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +16,14 @@ HELD_OUT = "held_out"
 
 
 def row_hashes(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    return table.fingerprints(rows[np.isfinite(table.labels[rows])])
+    """A frame with forces alone has no label to be known by, so its geometry stands in."""
+    hashes = table.fingerprints(rows).copy()
+    for place in np.flatnonzero(np.isnan(table.labels[rows])):
+        crystal = table.crystal(rows[place])
+        numbers = np.r_[crystal.numbers, crystal.cell.ravel(), crystal.positions.ravel()]
+        digest = hashlib.blake2b(np.rint(1e4 * numbers).astype("<i8").tobytes(), digest_size=8)
+        hashes[place] = int.from_bytes(digest.digest(), "little", signed=True)
+    return hashes
 
 
 def stage_split(stage: Mapping[str, Any], table: CrystalTable) -> Split:
@@ -29,7 +37,7 @@ def learnt_by(model: Model, data: DataSet, rows: np.ndarray) -> np.ndarray:
     """A mask of the rows that shaped the model's weights, with the rest of their groups."""
     table = data.table
     learnt = np.setdiff1d(model.trained_rows, _held_out_by(model, data))
-    found = np.isin(table.fingerprints(rows), learnt)
+    found = np.isin(row_hashes(table, rows), learnt)
     if table.groups is None:
         return found
     groups = group_numbers(table.groups[rows])
@@ -55,7 +63,7 @@ def seen_test_rows(base: Model, table: CrystalTable, split: Split) -> np.ndarray
 
     If all are mere twins of this fold's own rows, then any model of the fold has seen as much.
     """
-    hashes = table.fingerprints(split.test)
+    hashes = row_hashes(table, split.test)
     seen = np.isin(hashes, base.trained_rows)
     own = row_hashes(table, np.concatenate([split.train, split.validation]))
     return seen & (not np.isin(hashes[seen], own).all())

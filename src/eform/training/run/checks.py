@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from eform.data.label_check import Prediction, compare_labels, sample_rows
+from eform.data.label_check import compare_with_model, sample_rows
 from eform.data.sources import DataSet, DataSettings
 from eform.errors import InputError
 from eform.potential.file import read_model
@@ -44,14 +44,11 @@ def check_labels(
     old, new = predictor.target.scale, data.target.scale
     same_scale = {old, new} <= set(SCALES)
     crystals = [table.crystal(row) for row in rows]
-    predictions: list[Prediction | None] = []
-    for crystal, one in zip(crystals, predictor.results(crystals, forces=True), strict=True):
-        if isinstance(one, InputError) or one.virial is None:
-            predictions.append(None)
-        else:
-            energy = convert(one.value, crystal.numbers, old, new if same_scale else old)
-            predictions.append(Prediction(energy, one.forces, one.virial / crystal.volume))
-    if report := compare_labels(table, rows, predictions, settings, same_scale):
+    results = list(predictor.results(crystals, forces=True))
+    for crystal, one in zip(crystals, results, strict=True):
+        if same_scale and not isinstance(one, InputError):
+            one.value = convert(one.value, crystal.numbers, old, new)
+    if report := compare_with_model(table, rows, results, settings, same_scale):
         log.info("%s", report)
 
 
