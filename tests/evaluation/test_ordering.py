@@ -142,20 +142,21 @@ def test_twins_of_validation_rows_are_seen_and_those_of_test_rows_are_not(tmp_pa
         rows[row]["atoms"] = bulk("Na", lattice, a=4.2)
     train_fold(toy_settings(tmp_path, write_parquet(tmp_path / "toy.parquet", rows), steps=2))
     config = {"name": "a", "calculator": {"_target_": "eform.Calculator", "model": str(tmp_path)}}
-    seen = _potential(config, None, tmp_path).record["seen"]
+    seen = _potential(config, None, None, tmp_path).record["seen"]
     twins = [prototype(as_crystal(bulk("Na", lattice, a=4.5))) for lattice in lattices.values()]
     assert [twin in seen for twin in twins] == [True, True, False]
 
 
 def test_a_run_goes_on_with_its_copy_when_a_name_means_another_model(tmp_path, monkeypatch):
     config = {"name": "eform", "calculator": {"_target_": "eform.Calculator", "model": None}}
-    first, released = _potential(config, None, tmp_path), named.NAMED["matbench"]
+    first, released = _potential(config, None, None, tmp_path), named.NAMED["matbench"]
     assert first.record["identity"]["model"] == named.file_hash(released.path)
     run_potential(first, corpus_with(), ["sp"], tmp_path, BFGS)
     later = released._replace(path=named.NAMED["universal"].path)
     monkeypatch.setitem(named.NAMED, "matbench", later)
-    assert _potential(config, None, tmp_path).record["identity"] == first.record["identity"]
-    assert _potential(config, None, tmp_path / "new").record["identity"] != first.record["identity"]
+    assert _potential(config, None, None, tmp_path).record["identity"] == first.record["identity"]
+    new = _potential(config, None, None, tmp_path / "new")
+    assert new.record["identity"] != first.record["identity"]
 
 
 def test_a_corpus_keeps_its_caveat(tmp_path):

@@ -83,7 +83,7 @@ def test_frames_with_forces_alone_are_known_again_in_fine_tuning(tmp_path, frame
 
 
 def test_another_network_learns_from_frames_and_lone_pairs(tmp_path, frames):
-    settings = force_settings(tmp_path, frames, 30)
+    settings = force_settings(tmp_path, frames, 100)
     schnet = {"_target_": "schnet", "layers": 1, "width": 16}
     settings = replace(settings, network=schnet, walls=replace(settings.walls, pairs=2, weight=0))
     found = train_fold(settings, asked=())["test"]["force_mae"]

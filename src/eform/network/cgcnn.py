@@ -32,8 +32,9 @@ class CGCNN(nn.Module):
 
     def forward(self, graph: Batch) -> Tensor:
         distance = graph.edge_vector.norm(dim=1, keepdim=True)
-        bonds = torch.exp(-(((distance - self.centres) / 0.2) ** 2))
         atoms = self.embedding(self.elements[graph.z])
+        # An exponential that underflows is slow, and so is joining two precisions.
+        bonds = torch.exp(-((distance - self.centres) / 0.2).square().clamp(max=30)).to(atoms.dtype)
         for convolution in self.convolutions:
             atoms = softplus(convolution(atoms, graph.edge_index, bonds))
         # It predicts for whole crystals, so each atom takes its crystal's value.

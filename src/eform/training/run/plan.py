@@ -90,6 +90,8 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
         settings = without_own_settings(settings, asked)
         new_network(settings)  # a wrong name or cutoff is found before the data is read
         code, code_digest = own_code(settings.kind)
+    elif settings.optimizer.batch_crystals:
+        raise InputError("eform's network takes optimizer.batch_nodes, and not batch_crystals")
 
     data = _open(settings)
     split = _split(settings, data, base)

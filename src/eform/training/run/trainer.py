@@ -36,6 +36,7 @@ def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> 
         "does not have many workers",
         "resuming from a checkpoint that ended",
         "LeafSpec",
+        "`srun` command is available",
     ):
         warnings.filterwarnings("ignore", f".*{harmless}")
     options = settings.trainer
