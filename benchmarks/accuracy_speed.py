@@ -25,10 +25,10 @@ def microseconds_an_atom(name: str, cells: list[Atoms]) -> float:
 
     for atoms in cells[: potentials.WARM_UP]:
         evaluate(atoms * (1, 1, 2))
-    started = time.perf_counter()
+    started = time.process_time()
     for atoms in cells:
         evaluate(atoms.copy())
-    return 1e6 * (time.perf_counter() - started) / sum(map(len, cells))
+    return 1e6 * (time.process_time() - started) / sum(map(len, cells))
 
 
 def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
