@@ -6,7 +6,8 @@ ENGINE := build/engine/installed
 ENGINE_SOURCES := $(shell find src/engine -type f -not -path '*/lammps/*')
 ENGINE_TESTS := $(BIN)/pytest --quiet tests/native/test_engine.py
 
-.PHONY: install demo docs lint test test-install test-sanitized test-emulated test-arm test-windows
+.PHONY: install demo docs lint test
+.PHONY: test-install test-sanitized test-emulated test-arm test-windows test-slurm
 install: $(ENGINE)
 
 $(INSTALLED): pyproject.toml constraints.txt
@@ -66,3 +67,7 @@ test-arm: install
 
 test-windows: install
 	EFORM_TEST_BUILDS=windows $(ENGINE_TESTS)
+
+# docs/how-to/clusters.md lists the programs that it needs.
+test-slurm: install
+	$(BIN)/pytest --quiet tests/slurm/jobs.py

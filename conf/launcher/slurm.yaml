@@ -6,6 +6,7 @@ defaults:
 hydra:
   mode: MULTIRUN
   launcher:
+    name: eform
     timeout_min: 240
     max_num_timeout: 20
     nodes: ${trainer.num_nodes}
@@ -13,3 +14,5 @@ hydra:
     gpus_per_node: ${trainer.devices}
     cpus_per_task: 8
     mem_gb: 32
+    # A job inherits these from one that submits it, and `srun` then refuses to start.
+    setup: ["unset SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU $(compgen -v SLURM_CPU_BIND)"]

@@ -1,0 +1,113 @@
+"""Each way to run eform under SLURM, on a real one of one node: `make test-slurm`."""
+
+import json
+import shlex
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import ase.io
+import pytest
+import yaml
+from slurm.one_node import PATIENCE, empty_queue, one_node, output, queue, wait_for
+from support import ROOT, eform_command, read_csv, toy_rows, write_parquet
+
+TWO_RANKS = ["trainer.devices=2", "trainer.accelerator=cpu"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(independent_file):
+    with one_node():
+        yield
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    yield
+    empty_queue()
+
+
+@pytest.fixture
+def train(tmp_path):
+    """72 training rows make nine batches an epoch."""
+    data = write_parquet(tmp_path / "toy.parquet", toy_rows(100))
+    small = ["experiment=smoke", "schedule.unit=epochs", "schedule.length=1"]
+    small += ["optimizer.batch_nodes=32", "data.check_labels=false"]  # the labels are made up
+    return eform_command("train", "data=file", f"data.path={data}", *small)
+
+
+@contextmanager
+def running(*command):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def steps(fold):
+    return json.loads(Path(fold, "metrics.json").read_text())["training"]["steps"]
+
+
+def logs(folder):
+    return "".join(path.read_text() for path in Path(folder).rglob("*_log.*"))
+
+
+def test_each_fold_is_a_job_with_a_gpu(train):
+    output(*train, "launcher=slurm", "fold=0,3", "run_dir=a")
+    assert [steps(f"a/fold_{fold}") for fold in (0, 3)] == [9, 9]
+    jobs = [path.parent.name for path in Path("a").rglob("*_result.pkl")]
+    assert ["gres:gpu:1" in output("scontrol", "show", "job", job) for job in jobs] == [True] * 2
+
+
+def test_a_sweep_that_is_itself_a_job_gets_its_trials_scores_back(train):
+    sweep = ["sweep=optuna", "hydra.sweeper.n_trials=2", "hydra.sweeper.n_jobs=2"]
+    output("srun", "--mem-per-cpu=500", *train, "launcher=slurm", *sweep)
+    trials = [json.loads(p.read_text()) for p in Path("runs/sweep").glob("*/*/metrics.json")]
+    better, worse = sorted(trial["validation"]["mae"] for trial in trials)
+    best = yaml.safe_load(Path("runs/sweep/optimization_results.yaml").read_text())
+    assert best["best_value"] == better < worse
+
+
+def test_a_fold_goes_on_after_a_preemption_and_after_the_warning_of_its_time_limit(train):
+    train += ["launcher=slurm", "schedule.unit=minutes", "schedule.length=0.4", "run_dir=a"]
+    checkpoint = Path("a/fold_0/checkpoint.ckpt")
+    with running(*train, "trainer.checkpoint_minutes=0.01") as process:
+        wait_for(checkpoint.exists, process)
+        (job,) = queue()
+        output("srun", "--partition=urgent", "--exclusive", "true")
+        saved = checkpoint.stat().st_mtime_ns
+        wait_for(lambda: checkpoint.stat().st_mtime_ns > saved, process)
+        output("scancel", "--signal=USR2", job)
+        assert process.wait(PATIENCE) == 0
+    assert "Restarts=2" in output("scontrol", "show", "job", job)
+    assert logs("a").count("Resuming") == 2
+    done = [int(row["steps"]) for row in read_csv("a/fold_0/history.csv")]
+    assert done == sorted(set(done))
+    assert done[-1] == steps("a/fold_0")
+
+
+@pytest.mark.parametrize("way", ["sbatch", "srun", "launcher"])
+def test_two_ranks_share_an_epoch(train, way):
+    train += [*TWO_RANKS, "run_dir=a"]
+    commands = {
+        "sbatch": ["sbatch", "--wait", "--ntasks=2", "--wrap", shlex.join(train)],
+        "srun": ["srun", "--ntasks-per-node=2", *train],
+        "launcher": [*train, "launcher=slurm"],
+    }
+    output(*commands[way])
+    assert steps("a/fold_0") == 5
+    assert len(read_csv("a/fold_0/predictions.csv")) == 20
+
+
+def test_a_screens_array_gives_the_same_table():
+    ase.io.write("in.extxyz", [row["atoms"] for row in toy_rows(40)])
+    reference = ROOT / "examples/reference.extxyz"
+    screen = eform_command("screen", "in.extxyz", "--relax", "--reference", reference)
+    screen += ["--model=matbench", "--fmax=0.1"]
+    output(*screen, "--output=it's out", "--slurm=main", "--workers=2")
+    output(*screen, "--output=here", "--workers=1")
+    assert logs("it's out").count("Job completed successfully") >= 2
+    assert read_csv("it's out/screen.csv") == read_csv("here/screen.csv")
