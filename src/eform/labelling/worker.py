@@ -13,6 +13,7 @@ from eform.errors import InputError, UnsupportedElementError, one_line
 from eform.labelling.chemistry import Chemistry
 from eform.labelling.family import Family, Labeller
 from eform.potential.ase_potential import Potential
+from eform.potential.named import file_hash
 
 _labeller: Labeller
 
@@ -43,8 +44,7 @@ def weights_hash(_: None) -> str | None:
     """The sha256 of the teacher's `weights_path`, or else of its PyTorch weights."""
     teacher = _labeller.teacher
     if path := getattr(teacher, "weights_path", None):
-        with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_hash(Path(path))
     models = getattr(teacher, "models", None) or [getattr(teacher, "model", None)]
     if not all(hasattr(model, "state_dict") for model in models):
         return None
