@@ -79,6 +79,32 @@ def test_a_disordered_cif_leads_from_a_refusal_to_its_orderings(tmp_path, monkey
     )
 
 
+SPINEL = """data_spinel
+_chemical_formula_sum 'Al2 Mg O4'
+_cell_length_a 8.08\n_cell_length_b 8.08\n_cell_length_c 8.08
+_symmetry_space_group_name_H-M 'F d -3 m'
+_cell_angle_alpha 90\n_cell_angle_beta 90\n_cell_angle_gamma 90
+loop_
+_atom_site_label _atom_site_fract_x _atom_site_fract_y _atom_site_fract_z _atom_site_occupancy
+Mg1 0.125 0.125 0.125 0.5
+Al1 0.125 0.125 0.125 0.5
+Mg2 0.5 0.5 0.5 0.25
+Al2 0.5 0.5 0.5 0.75
+O1 0.263 0.263 0.263 1
+"""
+
+
+def test_the_origin_of_a_disordered_cif_is_never_guessed(tmp_path):
+    path, unstated = tmp_path / "spinel.cif", SPINEL.replace("_chemical_formula_sum", "_name")
+    for text in (SPINEL, unstated.replace("-3 m'", "-3 m Z'")):
+        path.write_text(text)
+        assert Disordered(path).parent.composition.formula == "Mg2 Al4 O8"
+    for text, cause in ((unstated, "ambiguous"), (SPINEL.replace("O4", "O4 H"), "its formula is")):
+        path.write_text(text)
+        with pytest.raises(InputError, match=cause):
+            Disordered(path)
+
+
 def test_a_cif_is_read_as_databases_save_it(tmp_path):
     text, path = (ROOT / "examples/disordered.cif").read_text(), tmp_path / "saved.cif"
     charged = text.replace("Na1 Na", "Na1 Na1+").replace(" 0.5\nK1", " 0.500(12)\nK1")

@@ -1,11 +1,10 @@
 """The ordered crystals that a structure with partly occupied sites stands for.
 
-pymatgen reads the structure, and gives its symmetry and supercells. Its own enumerators run
-programs that pip cannot install, so the orderings are counted here.
+pymatgen gives its symmetry and supercells. Its own enumerators run programs that pip cannot
+install, so the orderings are counted here.
 """
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 from pathlib import Path
@@ -16,11 +15,10 @@ from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols, covalent_radii
 from ase.geometry import minkowski_reduce
 from pymatgen.core import Structure
-from pymatgen.io.cif import CifParser
 from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 
 from eform.errors import InputError, one_line, require
-from eform.io.content import as_text, read_bytes
+from eform.screening.search.disordered_cif import read_disordered
 from eform.screening.search.substitution import Start
 from eform.structure.neighbors import pairs_within
 from eform.structure.record import as_crystal
@@ -60,13 +58,15 @@ class Disordered:
         sizes = range(1, max(MAX_CELL_ATOMS // len(self.parent), 1) + 1)
         cause = f"no cell of up to {MAX_CELL_ATOMS} sites holds its occupancies: round them"
         for tolerance in TOLERANCES:
-            if size := next((size for size in sizes if self._counts(size, tolerance)), None):
-                counts = self._counts(size, tolerance)
-                try:
-                    ordered = self._orderings(size, counts, ATOMS * effort)
-                    break
-                except InputError as error:
-                    cause = str(error)
+            size = next((size for size in sizes if self._counts(size, tolerance)), 0)
+            if not size:
+                continue
+            counts = self._counts(size, tolerance)
+            try:
+                ordered = self._orderings(size, counts, ATOMS * effort)
+                break
+            except InputError as error:
+                cause = str(error)
         else:
             raise InputError(cause)
         starts = [(f"ordering {n} of {len(ordered)}", one) for n, one in enumerate(ordered, 1)]
@@ -80,6 +80,7 @@ class Disordered:
         for kind, mixture in enumerate(self.mixtures):
             sites = size * int((self.kinds == kind).sum())
             shares = np.array([*mixture.values()])
+            # Round down, and give the sites that are left to the largest remainders.
             counts = np.floor(shares * sites).astype(int)
             counts[np.argsort(counts - shares * sites, kind="stable")[: sites - counts.sum()]] += 1
             limits = np.minimum(tolerance, RELATIVE_TOLERANCE * shares)
@@ -197,15 +198,10 @@ def _structure(given: Any) -> Structure:
         "cif" in given.name.lower(),
         f"{given} is no CIF: give one with partly occupied sites, or use `eform screen`",
     )
-    with warnings.catch_warnings(record=True, action="always") as faults:
-        try:
-            parser = CifParser.from_str(as_text(read_bytes(given)), occupancy_tolerance=1.03)
-            found = parser.parse_structures(primitive=False)
-        except Exception as error:  # pymatgen raises errors of every type, and warns of their cause
-            cause = one_line(Warning(faults[-1].message) if faults else error)
-            raise InputError(f"{given} cannot be read: {cause}") from error
-    require(len(found) == 1, f"{given} holds {len(found)} structures, and a search takes one")
-    return found[0]
+    try:
+        return read_disordered(given)
+    except (ValueError, RuntimeError) as error:  # gemmi's too
+        raise InputError(f"{given} cannot be read: {one_line(error)}") from error
 
 
 def _mixture(species: Any) -> Mixture:
