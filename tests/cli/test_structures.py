@@ -23,6 +23,7 @@ from support import (
 )
 
 import eform
+from eform.cli import arguments
 from eform.io.reader import read_one
 from eform.io.writer import write_structures
 from eform.potential import domain
@@ -195,6 +196,18 @@ def test_another_property_has_its_own_name_and_no_relaxation_or_hull(command, tm
         status, out, err = command(name, *given, *more)
         assert (status, out, "predicts gap (eV)" in err) == (1, "", True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["gap.safetensors", "salt.cif"]
+
+
+def test_a_class_is_predicted_as_a_probability(command, tmp_path):
+    target = Target("is_metal", "", is_class=True)
+    save_model(replace(random_model(), target=target), tmp_path / "metal.safetensors")
+    status, _, err = command("predict", str(EXAMPLES / "POSCAR"), "--model=metal.safetensors")
+    assert (status, err) == (0, "is_metal is a probability\n")
+
+
+def test_the_users_network_reaches_the_model():
+    parser = arguments.new_parser("predict", "", "")
+    assert arguments.model_source(parser.parse_args(["--network=a.Net"])).network == "a.Net"
 
 
 def test_ordering_takes_any_model_and_any_calculator(command, tmp_path, random_model_path):

@@ -26,6 +26,7 @@ def new_parser(command: str, purpose: str, example: str) -> argparse.ArgumentPar
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--model", help="a name from `eform models`, a model file or a run folder")
+    parser.add_argument("--network", help="the model's class, as module.Class, if that is your own")
     parser.add_argument(
         "--scale",
         choices=("mp2019", "mp2020", "total"),
@@ -53,7 +54,7 @@ def add_dispersion(parser: argparse.ArgumentParser) -> None:
 
 def model_source(options: argparse.Namespace) -> ModelSource:
     dispersion = getattr(options, "dispersion", None)
-    return ModelSource(options.model, options.device, options.engine, dispersion)
+    return ModelSource(options.model, options.device, options.engine, dispersion, options.network)
 
 
 def add_relax_limits(parser: argparse.ArgumentParser, rattle: float = 0.0) -> None:
@@ -85,6 +86,7 @@ def say_quantity(predictor: "Predictor", scale: str | None, asked: object) -> No
     if not asked and scale == "mp2019" and not sys.stderr.isatty():
         return
     unit = f"in {predictor.target.unit}" if predictor.target.unit else "with no unit"
+    unit = "a probability" if predictor.target.is_class else unit
     name = "training labels'" if scale == "own" else scale
     on = f", on the {name} scale" if scale else ""
     say(printable(f"{predictor.quantity(scale)} is {unit}{on}"))
