@@ -35,12 +35,9 @@ _TYPES = {
     **dict.fromkeys(("seen", "converged", "known"), "boolean"),
     **dict.fromkeys(("rank", "steps", "reference_compounds", "short_list"), "Int64"),
     **dict.fromkeys(("space_group", "relaxed_space_group"), "Int64"),
-    **dict.fromkeys(("std", "low", "high", "volume_change", "energy_drop"), "float64"),
-    **dict.fromkeys(
-        ("hull_distance", "hull_distance_with_finds", "check_hull_distance"), "float64"
-    ),
-    **dict.fromkeys(("probability", "within", "selection_bias"), "float64"),
-    "above_reference_lowest": "float64",
+    **dict.fromkeys(("std", "low", "high", "volume_change", "energy_drop"), float),
+    **dict.fromkeys(("hull_distance", "hull_distance_with_finds", "check_hull_distance"), float),
+    **dict.fromkeys(("probability", "within", "selection_bias", "above_reference_lowest"), float),
 }
 
 
@@ -256,7 +253,7 @@ def _predictions(
 def _table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], value: str) -> pd.DataFrame:
     # Cell by cell, or numpy would take each `Atoms` for a sequence of atoms.
     cells = {name: np.fromiter((row.get(name) for row in rows), object) for name in columns}
-    types = {name: _TYPES[name] for name in columns if name in _TYPES} | {value: "float64"}
+    types = {name: _TYPES[name] for name in columns if name in _TYPES} | {value: float}
     return pd.DataFrame(cells).astype(types)
 
 

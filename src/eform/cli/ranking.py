@@ -62,14 +62,9 @@ def run(
 ) -> int:
     from eform.api import run_job
 
-    check, check_scale = (
-        _calculator(*options.check, device=options.device) if options.check else (None, None)
-    )
-    chosen: dict[str, Any] = vars(options) | {
-        "relax": relax,
-        "check": check,
-        "check_scale": check_scale,
-    }
+    chosen: dict[str, Any] = vars(options) | {"relax": relax, "check_scale": None}
+    if options.check:
+        chosen["check"], chosen["check_scale"] = _calculator(*options.check, device=options.device)
     settings = ScreenSettings(**{name: chosen[name] for name in ScreenSettings.__annotations__})
     screened = run_job(work, shared.model_source(options), settings, options.output, options.force)
     _print(screened, options.output)

@@ -58,7 +58,7 @@ def _in_chunks(
     worth_workers: int,
     workers: int | None = None,
 ) -> Results:
-    waiting = chunks(inputs, size, lambda pair: len(pair[1].atoms or "?"))
+    waiting = chunks(inputs, size, lambda pair: len(pair[1].atoms or ()) or 1)
     head = list(islice(waiting, worth_workers))
     parallel = len(head) == worth_workers and source.suits_workers
     kept, sent = tee(chain(head, waiting))
@@ -66,11 +66,7 @@ def _in_chunks(
     for found, chunk in zip(ordered_map(work, structures, parallel, workers), kept, strict=True):
         outcomes = iter(found)
         for label, entry in chunk:
-            yield (
-                label,
-                entry,
-                entry.error or next(outcomes),
-            )
+            yield label, entry, entry.error or next(outcomes)
 
 
 def _predict(

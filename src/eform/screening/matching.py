@@ -39,18 +39,12 @@ class Shape:
         crystal = self.crystal
         unit = np.cbrt(crystal.volume / len(crystal))
         first, second, _, distances = pairs_within(crystal, REACH * unit)
-        elements, kinds, counts = np.unique(
-            crystal.numbers, return_inverse=True, return_counts=True
-        )
-        bins = (kinds[first] * len(elements) + kinds[second]) * len(RADII) + distances // (
-            STEP * unit
-        )
-        histogram = np.bincount(bins.astype(int), minlength=len(elements) ** 2 * len(RADII))
-        sums = (
-            histogram.reshape(-1, len(RADII))
-            @ PEAKS
-            / np.sqrt(np.outer(counts, counts)).reshape(-1, 1)
-        )
+        _, kinds, counts = np.unique(crystal.numbers, return_inverse=True, return_counts=True)
+        pairs = kinds[first] * len(counts) + kinds[second]
+        bins = pairs * len(RADII) + (distances // (STEP * unit)).astype(int)
+        histogram = np.bincount(bins, minlength=len(counts) ** 2 * len(RADII))
+        weights = np.sqrt(np.outer(counts, counts)).reshape(-1, 1)
+        sums = histogram.reshape(-1, len(RADII)) @ PEAKS / weights
         return np.asarray(sums.ravel() / (np.linalg.norm(sums) or 1))
 
     @cached_property

@@ -1,6 +1,5 @@
 """Which rows are nothing new: duplicates of each other, or crystals of the reference."""
 
-import math
 from collections.abc import Callable, Sequence
 from itertools import chain
 
@@ -25,10 +24,9 @@ def find_duplicates(rows: Sequence[Row]) -> Families:
     families: Families = {}
     for row in sorted(rows, key=lambda row: row.e_form):
         shape = Shape(row.crystal)
-        same, near = (
-            [one for one, (first, *_) in families.items() if row.e_form - first.e_form < gap]
-            for gap in ((SAME_MINIMUM, SAME_ENERGY) if row.relaxed else (math.inf, -math.inf))
-        )
+        above = {one: row.e_form - lowest.e_form for one, (lowest, *_) in families.items()}
+        same = [one for one in families if not row.relaxed or above[one] < SAME_MINIMUM]
+        near = [one for one in families if row.relaxed and above[one] < SAME_ENERGY]
         twin = next((same[index] for index in shape.matches(same)), None)
         twin = twin or next((near[index] for index in shape.matches(near, near=True)), None)
         if twin:
@@ -63,13 +61,16 @@ def _match(families: Families, hull: Hull) -> list[tuple[Shape, list[Row], Shape
     listed = reference.rows_like(next(iter(families)).crystal)
     known = {Shape(one): index for index in listed if (one := reference.crystal(index)) is not None}
     names = {one: printable(str(reference.ids[index])) for one, index in known.items()}
-    for row in chain(*families.values()) if listed and not known else ():
-        row.may_be_known = (row.above_reference_lowest or 0) > -NEAR_REFERENCE
+    if listed and not known:
+        for row in chain(*families.values()):
+            row.may_be_known = (row.above_reference_lowest or 0) > -NEAR_REFERENCE
+    if not known:
+        return []
 
     def matching(shape: Shape, among: list[Shape], near: bool = False) -> list[str]:
         return [names[among[index]] for index in shape.matches(among, near)]
 
-    for shape, family in families.items() if known else ():
+    for shape, family in families.items():
         ids = matching(shape, [*known])
         if not ids and family[0].relaxed:
             energy = hull.formation_energy(shape.crystal, family[0].e_form)

@@ -13,16 +13,14 @@ from eform.screening.row import Row
 from eform.screening.symmetry import symmetrised
 from eform.storage import check_can_write, write_csv, write_text
 
-FILES = TABLE, REPORT, STRUCTURES, SHORT_TABLE = (
-    *("screen.csv", "report.html", "relaxed.extxyz", "short_list.csv"),
-)
-SHORT_LIST = "short_list"
+TABLE, REPORT, STRUCTURES = "screen.csv", "report.html", "relaxed.extxyz"
+SHORT_LIST, SHORT_TABLE = "short_list", "short_list.csv"
 DFT_FILES = ("structure.cif", "POSCAR", "INCAR", "KPOINTS", "POTCAR.spec")
 
 
 def check_output(folder: Path, replace: bool) -> None:
     """Find out before the work that its results can be written, and would destroy nothing."""
-    for path in (folder / name for name in FILES):
+    for path in (folder / name for name in (TABLE, REPORT, STRUCTURES, SHORT_TABLE)):
         check_can_write(path)
         exists = f"{path} exists: choose another --output, or add --force"
         require(replace or not path.exists(), exists)
@@ -66,9 +64,8 @@ def relaxed_atoms(row: Row) -> Atoms:
     atoms = without_results(moved_to(row.given, row.crystal.positions, row.crystal.cell))
     cells = {k: cell for k, cell in row.cells().items() if k != "origin" or row.origin}
     # An empty cell, too, replaces what an earlier screen wrote.
-    atoms.info = {
-        k: v for k, v in (atoms.info | cells).items() if cells.get(k, 0) not in (None, "")
-    }
+    kept = {key: value for key, value in atoms.info.items() if key not in cells}
+    atoms.info = kept | {key: cell for key, cell in cells.items() if cell not in (None, "")}
     return atoms
 
 

@@ -66,10 +66,10 @@ def _allow_for_selection(families: Families) -> None:
     rivals = [family for family in families.values() if not family[0].out_of_domain][:MAX_RIVALS]
     energies = [family[0].e_form for family in rivals]
     stds = [family[0].std or 0.0 for family in rivals]
-    biases = selection_bias(energies, stds).tolist() if len(rivals) > 1 else []
-    for place, family in enumerate(rivals):
-        for row in family if family[0].std else ():
-            row.selection_bias = biases[place] if biases else 0.0
+    biases = selection_bias(energies, stds).tolist() if len(rivals) > 1 else [0.0]
+    for family, std, bias in zip(rivals, stds, biases, strict=False):
+        for row in family:
+            row.selection_bias = bias if std else None
 
 
 def _compete(rows: list[Row], hull: Hull) -> None:

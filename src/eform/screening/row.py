@@ -79,15 +79,13 @@ class Row:
     def cells(self) -> dict[str, Any]:
         low, high = (None, None) if self.std is None else interval(self.e_form, self.std)
         growth = self.crystal.volume / self.given.get_volume() - 1
-        held = (
-            "relaxed under its file's constraints"
-            if self.relaxed and self.given.constraints
-            else ""
-        )
+        notes = [self.reference_note, *self.notes]
+        if self.relaxed and self.given.constraints:
+            notes.append("relaxed under its file's constraints")
         cells = vars(self) | {
             "formula": self.crystal.formula,
             "volume_change": None if self.steps is None else growth,
-            "note": "; ".join(filter(None, [self.reference_note, *self.notes, held])),
+            "note": "; ".join(filter(None, notes)),
             "low": low,
             "high": high,
             "known": self.reference_match is not None,

@@ -47,7 +47,7 @@ def run_screen(
         refused.append((source, error))
 
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-    named = [Path(one).resolve() for one in listed if isinstance(one, str | os.PathLike)]
+    named = [Path(p).expanduser().resolve() for p in listed if isinstance(p, str | os.PathLike)]
     output = job.folder and job.folder.output.resolve()
     # The output may lie among the candidates. It is read only if the user names a part of it.
     own = output if output and not any(output in path.parents for path in named) else None

@@ -153,8 +153,10 @@ def _unknown_rivals(system: System, formulas: Iterable[tuple[int, ...]]) -> str:
     pairs = product(sorted(set(system) - ANIONS), sorted(ANIONS.intersection(system)))
     lacking = [system_name(pair) for pair in pairs if frozenset(pair) not in known]
     bound = set().union(*(part for part in known if len(part) > 1))
-    if lacking or len(system) == 1 or bound == set(system):
-        return f"the reference has no {' or '.join(lacking)} compound" if lacking else ""
+    if lacking:
+        return f"the reference has no {' or '.join(lacking)} compound"
+    if len(system) == 1 or bound == set(system):
+        return ""
     if not bound:
         return f"the reference has no {system_name(system)} compound"
     lone = " or ".join(chemical_symbols[z] for z in system if z not in bound)

@@ -82,10 +82,8 @@ def _cell(numbers: Formula, group: int, volume: float, rng: np.random.Generator)
     cell *= np.cbrt(volume * len(numbers) / np.linalg.det(cell))
     reduced = minkowski_reduce(cell)[0]
     lengths = np.linalg.norm(reduced, axis=1)
-    if (
-        lengths[2] > MAX_ASPECT * lengths[0]
-        or lengths[0] < 2 * covalent_radii[[*numbers]].max() * CLOSEST
-    ):
+    thinnest = 2 * covalent_radii[[*numbers]].max() * CLOSEST
+    if lengths[2] > MAX_ASPECT * lengths[0] or lengths[0] < thinnest:
         return None
     inverse = np.linalg.inv(reduced)
 
@@ -112,9 +110,8 @@ def _cell(numbers: Formula, group: int, volume: float, rng: np.random.Generator)
             others = np.concatenate([positions, orbit[1:]])
             kinds = np.concatenate([placed, np.full(len(orbit) - 1, number)])
             vectors = shortest(others - orbit[0])[:, None] + IMAGES @ reduced
-            limits = np.minimum(
-                CLOSEST * (covalent_radii[kinds] + covalent_radii[number]), MAX_BOND_LIMIT
-            )
+            bonds = covalent_radii[kinds] + covalent_radii[number]
+            limits = np.minimum(CLOSEST * bonds, MAX_BOND_LIMIT)
             if len(orbit) <= left and (limits < np.linalg.norm(vectors, axis=2).T).all():
                 positions = np.concatenate([positions, orbit])
                 placed = np.concatenate([placed, np.full(len(orbit), number)])

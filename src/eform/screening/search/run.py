@@ -38,12 +38,10 @@ def run_search(
     """`target` is a formula, a chemical system, or a disordered structure or its file."""
     require(0 < effort <= MAX_EFFORT, f"effort must be above 0, and at most {MAX_EFFORT:g}")
     require(max_atoms is None or 0 < max_atoms <= MAX_ATOMS, f"max_atoms must be 1 to {MAX_ATOMS}")
-    if not isinstance(target, str):
-        is_path = isinstance(target, os.PathLike)
-        return _orderings(job, Path(target).expanduser() if is_path else target, effort)
-    if format_of(Path(target).name) or os.sep in target:
-        return _orderings(job, Path(target).expanduser(), effort)
-    return _crystals(job, target.strip(), effort, max_atoms)
+    if isinstance(target, str) and not (format_of(Path(target).name) or os.sep in target):
+        return _crystals(job, target.strip(), effort, max_atoms)
+    is_path = isinstance(target, str | os.PathLike)
+    return _orderings(job, Path(target).expanduser() if is_path else target, effort)
 
 
 def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Screened:
@@ -78,10 +76,8 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
     if system:
         # The rivals that the reference lacks have now been looked for.
         for row in rows:
-            joint = row.hull_distance_with_finds
-            row.probability = probability(
-                row, joint if joint and joint > 1e-6 else row.hull_distance
-            )
+            joint = row.hull_distance_with_finds or 0
+            row.probability = probability(row, joint if joint > 1e-6 else row.hull_distance)
             row.rivals_known = row.rank is not None
     screened = Screened(rows, SEARCH_COLUMNS, refused, hull, f"Search of {name}")
     return conclude(job, screened, short_list.best_first(rows))
@@ -103,9 +99,8 @@ def _orderings(job: Job, given: Any, effort: float) -> Screened:
     title = f"Orderings of {rows[0].crystal.formula}"
     # They compete with each other, wherever the hull lies.
     random = [row for row in rows if row.origin == QUASIRANDOM]
-    lowest = [row for row in rows if row not in random][
-        : max(job.settings.short_list - len(random), 1)
-    ]
+    places = max(job.settings.short_list - len(random), 1)
+    lowest = [row for row in rows if row not in random][:places]
     return conclude(job, Screened(rows, SEARCH_COLUMNS, refused, hull, title), lowest + random)
 
 
@@ -126,9 +121,8 @@ def _known(hull: Hull, finds: Sequence[Row], each: int) -> list[Start]:
     """The reference's lowest crystals of these formulas: whatever they relax to is not new."""
     reference, starts = hull.reference, []
     for crystal in {row.crystal.formula: row.crystal for row in finds}.values():
-        for index in sorted(reference.rows_like(crystal), key=reference.energies.__getitem__)[
-            :each
-        ]:
+        lowest_first = sorted(reference.rows_like(crystal), key=reference.energies.__getitem__)
+        for index in lowest_first[:each]:
             if (known := reference.crystal(index)) is not None and len(known) <= MAX_ATOMS / 2:
                 origin = printable(str(reference.ids[index])) + OF_REFERENCE
                 starts.append((origin, known.to_atoms()))

@@ -162,9 +162,7 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     sources = np.where(np.isnan(added), "total", CORRECTED).tolist()
     reference = replace(reference, energies=energies, zeros=zeros)
     if foreign:
-        rows = [
-            row for row in np.flatnonzero(needed).tolist() if _needs_hubbard(reference.counts[row])
-        ]
+        rows = [int(row) for row in np.flatnonzero(needed) if _needs_hubbard(reference.counts[row])]
         cause = "is from another code, so the Materials Project's correction for +U does not fit it"
         reference = reference.with_gaps(dict.fromkeys(rows, cause))
     return _converted(reference, sources, wanted)

@@ -120,10 +120,9 @@ def _calculations(name: str, entries: Sequence[Entry]) -> Listing:
     """An entry's own MP2020 correction is kept. Any other starts from its uncorrected energy."""
     causes = [_why_unusable(entry) for entry in entries]
     usable = {one.material for one, cause in zip(entries, causes, strict=True) if not cause} - {""}
-    kept = [
-        (e, c) for e, c in zip(entries, causes, strict=True) if not (c and e.material in usable)
-    ]
-    entries = [entry for entry, _ in kept]
+    # An entry that cannot be used is not missed if its material has one that can.
+    kept = [i for i, one in enumerate(entries) if not causes[i] or one.material not in usable]
+    entries, causes = [entries[i] for i in kept], [causes[i] for i in kept]
     # mp-api's default puts r2SCAN in the place of GGA for the ground states above all.
     foreign = [one for one in entries if one.run_type not in (None, *PLAIN, *WITH_HUBBARD)]
     if foreign:
@@ -131,7 +130,7 @@ def _calculations(name: str, entries: Sequence[Entry]) -> Listing:
             f"{len(foreign):,} of its entries, such as {foreign[0].id}, are "
             f"{foreign[0].run_type}, and the scales hold for GGA and GGA+U alone: {ASK_FOR_GGA}"
         )
-    gaps = {row: cause for row, (_, cause) in enumerate(kept) if cause}
+    gaps = {row: cause for row, cause in enumerate(causes) if cause}
     potcars = set(re.findall(r"\bYb(?:_\d)?\b", " ".join(entry.potcars for entry in entries)))
     return Listing(
         replace(_uncorrected(name, entries), scale="total").with_gaps(gaps),

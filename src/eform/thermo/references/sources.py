@@ -113,10 +113,12 @@ def _file(path: Path, wanted: Wanted) -> Listing:
 
 
 def _lists_files(path: Path, label: str) -> bool:
+    """Whether it is a table of structure files, and not one of formulas."""
     try:
-        return path.name.lower() == "id_prop.csv" or bool(read_id_prop(path, label))
+        read_id_prop(path, label)
     except InputError:
-        return False
+        return path.name.lower() == "id_prop.csv"
+    return True
 
 
 def _parse(text: str, name: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pymatgen.core import Composition
 
+from eform.data.reading import errors_in
 from eform.errors import InputError, require
 from eform.io.tables import number, split_table
 from eform.structure.record import Crystal, as_crystal
@@ -85,14 +86,12 @@ def list_table(name: str, header: Sequence[str], rows: Rows, wanted: Wanted) -> 
     require("formula" in columns or "structure" in columns, f"it has no formula among {header}")
     phases = []
     for line, given in rows:
-        try:
+        with errors_in(f"row {line}"):
             require(len(given) <= len(header), f"it has {len(given)} columns, not {len(header)}")
             cells = {kind: given[at] if at < len(given) else "" for kind, at in columns.items()}
             # A screen's own table ends with the structures that it refused, which have neither.
             if _text(cells["energy"]) or str(cells.get("formula")) not in ("", "nan"):
                 phases.append(_phase(cells, meaning.per_formula))
-        except InputError as error:
-            raise InputError(f"row {line}: {error}") from error
     require(any(math.isfinite(one.energy) for one in phases), "it has no rows with an energy")
     scales = sorted(filter(None, {meaning.scale, *(one.scale for one in phases)}))
     require(len(scales) < 2, f"it mixes the scales {' and '.join(scales)}: keep one")
