@@ -54,10 +54,6 @@ CLUSTER = {
         echo Submitted batch job 7""",
     "srun": 'shift 5; exec "$@"',
     "squeue": 'grep -q partition=broken "$(dirname "$0")/submitted" || echo 7_0 7_1',
-    "sacct": """
-        echo "JobID|State|NodeList"
-        ! grep -q partition=paused "$(dirname "$0")/submitted" || echo "7_[0-1]|SUSPENDED|none"
-        ! grep -q partition=broken "$(dirname "$0")/submitted" || echo "7_[0-1]|FAILED|none" """,
 }
 
 

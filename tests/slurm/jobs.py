@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import signal
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +15,19 @@ from slurm.one_node import PATIENCE, empty_queue, one_node, output, queue, wait_
 from support import ROOT, eform_command, read_csv, toy_rows, write_parquet
 
 TWO_RANKS = ["trainer.devices=2", "trainer.accelerator=cpu"]
+# Three items in two jobs. Each item makes its folder, after `seconds`.
+ARRAY = """
+import sys, time
+from pathlib import Path
+from eform.jobs.slurm import run_array
+
+def work(name, seconds=float(sys.argv[1])):
+    Path("began").touch()
+    time.sleep(seconds)
+    Path(name).mkdir(exist_ok=True)
+
+print(*sorted(run_array(work, "abc", Path("logs"), "main", 30, jobs=2)))
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -111,3 +126,40 @@ def test_a_screens_array_gives_the_same_table():
     output(*screen, "--output=here", "--workers=1")
     assert logs("it's out").count("Job completed successfully") >= 2
     assert read_csv("it's out/screen.csv") == read_csv("here/screen.csv")
+
+
+def test_an_array_is_submitted_from_inside_a_job():
+    script = shlex.join([sys.executable, "-c", ARRAY, "0"])
+    options = ["--ntasks=2", "--mem-per-cpu=500", "--output=printed"]
+    output("sbatch", "--wait", *options, "--wrap", script)
+    assert Path("printed").read_text().splitlines()[-1] == "0 1 2"
+    assert sorted(path.name for path in Path().glob("?")) == ["a", "b", "c"]
+    assert logs("logs").count("Job completed successfully") == 2
+
+
+def test_an_array_is_awaited_while_it_is_suspended_or_requeued():
+    with running(sys.executable, "-c", ARRAY, "10") as process:
+        wait_for(lambda: Path("began").exists() and len(queue("--states=RUNNING")) == 2, process)
+        first, second = queue()
+        output("scontrol", "suspend", first)
+        output("scontrol", "requeue", second)
+        wait_for(lambda: queue() == [first], process)
+        output("scontrol", "resume", first)
+        assert process.communicate(timeout=PATIENCE)[0] == "0 1 2\n"
+    assert sorted(path.name for path in Path().glob("?")) == ["a", "b", "c"]
+
+
+def test_lost_jobs_end_the_wait():
+    with running(sys.executable, "-c", ARRAY, "3600") as process:
+        wait_for(Path("began").exists, process)
+        empty_queue()
+        assert process.communicate(timeout=PATIENCE)[0] == "0 1 2\n"
+    assert not list(Path().glob("?"))
+
+
+def test_an_interrupt_cancels_the_array():
+    with running(sys.executable, "-c", ARRAY, "3600") as process:
+        wait_for(Path("began").exists, process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == -signal.SIGINT
+    wait_for(lambda: not queue())

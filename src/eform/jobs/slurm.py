@@ -1,6 +1,8 @@
 """Work as a SLURM job array, through submitit."""
 
+import os
 import re
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,10 +16,9 @@ MAX_JOBS = 100
 ITEMS_WORTH_A_JOB = 10
 JOB_GIGABYTES = 3
 POLL_SECONDS = 2.0
-ENDED = (
-    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE"),
-    *("OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "REVOKED"),
-)
+QUEUE_SECONDS = 60.0  # the longest pause between two questions to the cluster's controller
+# A job inherits these from one that submits it, and `srun` then refuses to start.
+FORGET_SUBMITTER = "unset SLURM_MEM_PER_CPU SLURM_MEM_PER_GPU $(compgen -v SLURM_CPU_BIND)"
 
 
 def check_cluster(partition: str, logs: Path) -> None:
@@ -62,9 +63,10 @@ def run_array(
         job_name="eform",
         partition=partition,
         time=minutes,
+        ntasks_per_node=1,
         cpus_per_task=1,
         mem=f"{JOB_GIGABYTES}G",
-        setup=[f"export {name}={value}" for name, value in ONE_THREAD.items()],
+        setup=[FORGET_SUBMITTER, *(f"export {name}={value}" for name, value in ONE_THREAD.items())],
         **({"gpus_per_node": 1} if gpu else {}),
     )
     count = min(jobs or min(MAX_JOBS, -(-len(items) // ITEMS_WORTH_A_JOB)), len(items))
@@ -73,24 +75,41 @@ def run_array(
     except (FailedJobError, FailedSubmissionError) as error:
         raise InputError(f"SLURM refused the jobs: {one_line(error)}") from error
     say(f"Submitted {count} jobs to {partition}; their logs are in {logs}")
-    waiting, watcher = dict(enumerate(submitted)), _watcher()
-    for job in submitted:
-        job.watcher = watcher
-        watcher.register_job(job.job_id)
+    waiting = dict(enumerate(submitted))
     try:
-        while waiting:
-            ended = [number for number, job in waiting.items() if job.done()]
-            if not ended:
-                time.sleep(POLL_SECONDS)
-                continue
+        for number in _as_ended(waiting):
             list(logs.parent.iterdir())  # a network file system shows new files once it is listed
-            for number in ended:
-                del waiting[number]
-                yield from range(number, len(items), count)
-    except KeyboardInterrupt:
+            yield from range(number, len(items), count)
+    finally:
         for job in waiting.values():
             job.cancel(check=False)
-        raise
+
+
+def _as_ended(waiting: dict[int, Any]) -> Iterator[int]:
+    """Take out each job that has left a result, or has left the queue without one.
+
+    submitit's `done` needs `sacct`, which not every cluster has, and takes SUSPENDED for an end.
+    """
+    pause, asked = POLL_SECONDS, time.monotonic()
+    while waiting:
+        time.sleep(POLL_SECONDS)
+        queued = None
+        if time.monotonic() - asked >= pause:
+            queued = _queued()
+            pause, asked = min(2 * pause, QUEUE_SECONDS), time.monotonic()
+        for number, job in list(waiting.items()):
+            gone = queued is not None and job.job_id not in queued
+            if gone or job.paths.result_pickle.exists():
+                del waiting[number]
+                yield number
+
+
+def _queued() -> list[str] | None:
+    """The ids of this user's jobs that have not ended, or None if the controller is silent."""
+    command = ["squeue", "--all", "--array", "--noheader", "--format=%i", f"--user={os.getuid()}"]
+    unfiltered = {name: value for name, value in os.environ.items() if "SQUEUE_" not in name}
+    answer = subprocess.run(command, env=unfiltered, capture_output=True, text=True)
+    return None if answer.returncode else answer.stdout.split()
 
 
 class _Task:
@@ -106,14 +125,3 @@ class _Task:
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, items)
-
-
-def _watcher() -> Any:
-    """submitit's own takes any state that it does not know, such as SUSPENDED, for an end."""
-    from submitit.slurm.slurm import SlurmInfoWatcher
-
-    class Watcher(SlurmInfoWatcher):
-        def is_done(self, job_id: str, mode: str = "standard") -> bool:
-            return self.get_state(job_id, mode).upper().startswith(ENDED)
-
-    return Watcher(delay_s=600)
