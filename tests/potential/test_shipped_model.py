@@ -95,3 +95,10 @@ def test_small_cells_relax_on_one_blas_thread_and_give_the_others_back(calculato
         list(relax_all(calculator.predictor, [disturbed(CRYSTALS[1], 1.03)], two))
         assert during == [{1}] * 7
         assert threads() == {2}
+
+
+def test_the_bulk_modulus_model_tells_soft_from_stiff():
+    crystals = [bulk("NaCl", "rocksalt", 5.69), bulk("Cu", a=3.63), bulk("C", a=3.57)]
+    model = eform.load("bulk_modulus")
+    assert 10 ** model.predict(crystals) == pytest.approx([24, 140, 435], rel=0.1)  # PBE, in GPa
+    assert model.why_no_std is None

@@ -34,6 +34,12 @@ NAMED = {
         "MAE 15.6 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
         "seen; median force MAE 0.23 eV/Å on hot cells",
     ),
+    "bulk_modulus": NamedModel(
+        FOLDER / "bulk_modulus.safetensors",
+        (),
+        "log10 of the bulk modulus in GPa, of relaxed crystals; trained from scratch",
+        "MAE 0.049 on the test rows of fold 0 of rebuilt log_kvrh; half are within 5% in GPa",
+    ),
 }
 ALIASES = {"shipped": "matbench"}
 DEFAULT = "universal"
