@@ -7,20 +7,23 @@ import argparse
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import ase.io
 import matplotlib.pyplot as plt
 import numpy as np
 import potentials
+import properties
 import torch
 from ase import Atoms
+from calculator_scaling import calculator_of
 from calculators import PEERS, calculator
 from threadpoolctl import threadpool_limits
 
 
-def microseconds_an_atom(name: str, cells: list[Atoms]) -> float:
+def microseconds_an_atom(potential: Any, cells: list[Atoms]) -> float:
     def evaluate(atoms: Atoms) -> None:
-        atoms.calc = calculator(name)
+        atoms.calc = potential
         atoms.get_forces(), atoms.get_stress(), atoms.get_potential_energy()
 
     for atoms in cells[: potentials.WARM_UP]:
@@ -34,9 +37,10 @@ def microseconds_an_atom(name: str, cells: list[Atoms]) -> float:
 def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
     figure, axes = plt.subplots(figsize=(6, 3.2), layout="constrained")
     for name, point in points.items():
-        axes.plot(*point, "o", ms=9, color="0.45" if name in PEERS else "C0")
-        label = name if name in PEERS else f"eform {name}"
-        axes.annotate(label, point, (0, 9), textcoords="offset points", ha="center")
+        is_ours = name not in (*PEERS, "NEP89")
+        axes.plot(*point, "o", ms=9, color="C0" if is_ours else "0.45")
+        label, height = f"eform {name}" if is_ours else name, -17 if name == "SevenNet-0" else 9
+        axes.annotate(label, point, (0, height), textcoords="offset points", ha="center")
     times, errors = zip(*points.values(), strict=True)
     axes.set(xscale="log", xlim=(min(times) / 3, max(times) * 3), ylim=(0, 1.25 * max(errors)))
     axes.set(xlabel="time for each atom on one core, µs", ylabel="force error on hot cells, eV/Å")
@@ -49,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dft", type=Path, required=True, help="holds hot.extxyz.gz")
     parser.add_argument("--potentials", nargs="+", default=["universal", *PEERS])
+    parser.add_argument("--nep89", help="the path of nep89.txt; see calculator_scaling.py")
     parser.add_argument("--timed", type=int, default=30, help="cells")
     parser.add_argument("--output", type=Path, default=Path("docs/accuracy_speed.png"))
     kept = argparse.Namespace(notes=set(), compute_peers=False, relax_ions=False)
@@ -60,13 +65,19 @@ def main() -> None:
     known = [atoms for atoms in cells if np.isin(atoms.numbers, potentials.ELEMENTS).all()]
     timed = [known[i] for i in np.random.default_rng(0).permutation(len(known))[: options.timed]]
     points = {}
-    print("| potential | µs an atom | median force MAE, eV/Å |")
     for name in options.potentials:
         found = potentials.results(name, "hot", cells, options)
         error = np.median([np.inf if one is None else one for one in found])
         with threadpool_limits(1):
-            points[name] = microseconds_an_atom(name, timed), error
-        print(f"| {name} | {points[name][0]:,.0f} | {error:.3f} |", flush=True)
+            points[name] = microseconds_an_atom(calculator(name), timed), error
+    if options.nep89:
+        nep = calculator_of(options.nep89, is_nep=True)
+        with threadpool_limits(1):
+            error = np.median([properties.force_error(atoms, nep) for atoms in cells])
+            points["NEP89"] = microseconds_an_atom(nep, timed), error
+    print("| potential | µs an atom | median force MAE, eV/Å |")
+    for name, (microseconds, error) in points.items():
+        print(f"| {name} | {microseconds:,.0f} | {error:.3f} |")
     draw(points, options.output)
 
 

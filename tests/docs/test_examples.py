@@ -4,7 +4,7 @@ import re
 
 import pytest
 from manual import PAGES, examples, run_page, small_matbench
-from support import FIXTURES, ROOT
+from support import FIXTURES
 
 # tests/integrations runs these, and checks their numbers too.
 OWN_TESTS = ("simulations.md", "other-programs.md")
