@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+from subprocess import CalledProcessError
 from typing import TYPE_CHECKING, Any
 
 from hydra import compose
@@ -11,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
 from eform.cli.wandb_run import tracking
-from eform.errors import DivergedError, InputError
+from eform.errors import DivergedError, InputError, one_line
 
 if TYPE_CHECKING:
     from eform.training.config.settings import RunSettings
@@ -28,7 +29,18 @@ TASK_RECIPES = {
 
 
 def main(arguments: list[str]) -> int:
-    return run_hydra("train", train, arguments)
+    OmegaConf.register_new_resolver("gpus", _gpus, replace=True)
+    try:
+        return run_hydra("train", train, arguments)
+    except RuntimeError as error:
+        if isinstance(cause := error.__cause__, CalledProcessError) and cause.cmd[0] == "sbatch":
+            raise InputError(f"SLURM refused the jobs: {one_line(error)}") from error
+        raise
+
+
+def _gpus(accelerator: str, devices: int) -> int | None:
+    """For conf/launcher/slurm.yaml: a partition without GPUs refuses a job that asks for one."""
+    return None if accelerator == "cpu" else devices
 
 
 def train(config: DictConfig) -> float | None:
@@ -90,7 +102,7 @@ def _recipe_meant(chosen: str, config: DictConfig) -> str | None:
 
 def _check_ranks(settings: "RunSettings", searching: bool) -> None:
     """Ranks that we do not start run the whole command, and each would draw trials of its own."""
-    from eform.training.config.cluster import started_by_others, under_submitit
+    from eform.training.config.cluster import srun_tasks, started_by_others, under_submitit
 
     trainer = settings.trainer
     apart = trainer.num_nodes > 1 or (trainer.devices > 1 and started_by_others())
@@ -98,6 +110,11 @@ def _check_ranks(settings: "RunSettings", searching: bool) -> None:
         raise InputError(
             "a sweep on several nodes, or under srun or torchrun, needs launcher=slurm: "
             "otherwise each process would try other settings"
+        )
+    ranks, tasks = trainer.devices * trainer.num_nodes, srun_tasks()
+    if min(ranks, tasks) > 1 and tasks != ranks:
+        raise InputError(
+            f"srun has started {tasks} tasks, but trainer.devices × trainer.num_nodes is {ranks}"
         )
     if trainer.num_nodes > 1 and not started_by_others():
         raise InputError(

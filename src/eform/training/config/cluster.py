@@ -10,14 +10,19 @@ def under_submitit() -> bool:
     return "SUBMITIT_FOLDER" in os.environ
 
 
-def started_by_others() -> bool:
-    """Whether `torchrun` or `srun` has started a process for each device.
+def srun_tasks() -> int:
+    """How many processes `srun` has started as ranks; 1 if it has not, or if `torchrun` is between.
 
     `sbatch` sets `SLURM_NTASKS` too, but starts one process. Only `srun` sets the step's count.
     """
-    is_local_job = "SUBMITIT_LOCAL_JOB_ID" in os.environ
-    tasks = 1 if is_local_job else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    return "LOCAL_RANK" in os.environ or tasks > 1
+    if "SUBMITIT_LOCAL_JOB_ID" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:
+        return 1
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+
+
+def started_by_others() -> bool:
+    """Whether `torchrun` or `srun` has started a process for each device."""
+    return "LOCAL_RANK" in os.environ or srun_tasks() > 1
 
 
 def leave_signals_to_the_job(worker: int) -> None:

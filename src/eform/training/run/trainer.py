@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
 
 from eform.potential.model import OWN_KIND
-from eform.training.config.cluster import OWN_RANKS, under_submitit
+from eform.training.config.cluster import OWN_RANKS, srun_tasks, under_submitit
 from eform.training.config.settings import RunSettings
 from eform.training.run.folder import RunFolder
 from eform.training.run.monitor import AtomicCheckpoints
@@ -44,7 +44,9 @@ def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> 
     plugins: list[Any] = [AtomicCheckpoints()]
     if not distributed or OWN_RANKS in os.environ:
         plugins.append(LightningEnvironment())
-    elif SLURMEnvironment.detect():
+    elif srun_tasks() > 1:
+        # Lightning refuses `srun --ntasks` without this.
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(options.devices))
         # Submitit requeues a pre-empted job; Lightning must not take its signal.
         plugins.append(SLURMEnvironment(auto_requeue=False))
     strategy = "ddp" if settings.kind == OWN_KIND else "ddp_find_unused_parameters_true"
