@@ -11,7 +11,7 @@ hydra:
     max_num_timeout: 20
     nodes: ${trainer.num_nodes}
     tasks_per_node: ${trainer.devices}
-    gpus_per_node: ${trainer.devices}
+    gpus_per_node: ${gpus:${trainer.accelerator},${trainer.devices}}  # none for the CPU
     cpus_per_task: 8
     mem_gb: 32
     # A job inherits these from one that submits it, and `srun` then refuses to start.

@@ -109,12 +109,27 @@ def test_two_ranks_share_an_epoch(train, way):
     train += [*TWO_RANKS, "run_dir=a"]
     commands = {
         "sbatch": ["sbatch", "--wait", "--ntasks=2", "--wrap", shlex.join(train)],
-        "srun": ["srun", "--ntasks-per-node=2", *train],
+        "srun": ["srun", "--ntasks=2", "--job-name=interactive", *train],
         "launcher": [*train, "launcher=slurm"],
     }
     output(*commands[way])
     assert steps("a/fold_0") == 5
     assert len(read_csv("a/fold_0/predictions.csv")) == 20
+
+
+def test_a_refused_job_gets_a_plain_error_and_the_cpu_needs_no_gpu(train):
+    train += ["launcher=slurm", "hydra.launcher.partition=none", "trainer.accelerator=cpu"]
+    ended = subprocess.run(train, capture_output=True, text=True, timeout=PATIENCE)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False)
+    assert ended.stderr.splitlines()[-1].startswith("error: SLURM refused the jobs")
+    (script,) = Path("runs").rglob("*.sh")
+    assert "--gpus" not in script.read_text()
+
+
+def test_tasks_that_are_not_the_runs_ranks_are_refused(train):
+    command = ["srun", "--ntasks=2", *train, "trainer.devices=3"]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (ended.returncode, "error: srun has started 2 tasks" in ended.stderr) == (1, True)
 
 
 def test_a_screens_array_gives_the_same_table():
