@@ -12,7 +12,7 @@ install: $(ENGINE)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]" \
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]" \
 		--config-settings=wheel.cmake=false
 	@# The editable install's import hook would outrank PYTHONPATH, which benchmarks use to time
 	@# another checkout. A plain path does not.

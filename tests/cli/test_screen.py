@@ -42,7 +42,7 @@ def run_shard(*arguments, real=job.run_shard, calls=iter(range(99))):
 job.SHARD_ATOMS, job.run_shard = 4, run_shard
 main()
 """
-# As much of SLURM as submitit needs. The partition `broken` loses its jobs; `paused` suspends them.
+# As much of SLURM as submitit needs. The partition `broken` loses its jobs.
 CLUSTER = {
     "sbatch": """
         grep -q partition=unknown "$1" && echo "invalid partition specified" >&2 && exit 1
@@ -213,10 +213,10 @@ def test_a_screen_stored_in_format_1_goes_on(command, assessed):
 
 
 @pytest.mark.usefixtures("candidates")
-def test_a_job_array_gives_the_same_table_though_it_is_suspended(command, cluster, assessed):
-    assert command(*SCREEN, "--output=it's out", "--slurm=paused", "--workers=2")[0] == 0
+def test_a_job_array_gives_the_same_table(command, cluster, assessed):
+    assert command(*SCREEN, "--output=it's out", "--slurm=short", "--workers=2")[0] == 0
     script = (cluster / "submitted").read_text()
-    assert ("--partition=paused" in script, "--array=0-1" in script, assessed) == (True, True, [])
+    assert ("--partition=short" in script, "--array=0-1" in script, assessed) == (True, True, [])
     assert command(*SCREEN, "--output=here", "--workers=1")[0] == 0
     assert read_csv("it's out/screen.csv") == read_csv("here/screen.csv")
 

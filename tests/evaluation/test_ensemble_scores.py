@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +10,7 @@ from support import FIXTURES
 from eform import InputError
 from eform.cli.main import run
 from eform.evaluation.matbench.ensemble import read_ensemble
-from eform.evaluation.matbench.scores import published_folds, read_folds
+from eform.evaluation.matbench.scores import published_folds
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +67,9 @@ def test_any_members_leak_or_other_data_counts():
     (fold,) = read_ensemble(runs)
     assert fold.metrics["test"]["seen_by_init"] == 3
     assert fold.scores["mae"] == pytest.approx(abs(fold.rows.prediction - rows.target)[3:].mean())
-    assert published_folds([fold]) == {} != published_folds(read_folds(runs[0]))
+    official = fold.rows.assign(id="mb-mp-e-form-" + fold.rows.id)
+    compared = (official.assign(seen=False), official, fold.rows.assign(seen=False))
+    assert [bool(published_folds([replace(fold, rows=one)])) for one in compared] == [1, 0, 0]
     edit_metrics(path, lambda metrics: metrics["data"].update(sha256="0"))
     with pytest.raises(InputError, match="different data"):
         read_ensemble(runs)

@@ -176,9 +176,10 @@ def published_means(folds: list[Fold]) -> dict[str, float]:
 
 
 def _comparable_task(folds: list[Fold]) -> str:
-    """Empty unless the models learnt from their folds' training rows alone."""
+    """Empty unless the rows are the task's, and the models learnt from its training rows alone."""
     had_more = any(fold.rows.seen.any() or fold.teachers or fold.sources for fold in folds)
-    return folds[0].task.name if folds[0].task and not had_more else ""
+    task, ids = folds[0].task, folds[0].rows.id
+    return task.name if task and ids.str.startswith(task.id_prefix).all() and not had_more else ""
 
 
 def coverage(folds: list[Fold]) -> float | None:
