@@ -46,8 +46,12 @@ class Task:
     def file_name(self) -> str:
         return f"{self.dataset}.json.gz"
 
+    @property
+    def id_prefix(self) -> str:
+        return f"mb-{self.name.replace('_', '-')}-"
+
     def id(self, row: int) -> str:
-        return f"mb-{self.name.replace('_', '-')}-{row + 1:0{len(str(self.rows))}d}"
+        return f"{self.id_prefix}{row + 1:0{len(str(self.rows))}d}"
 
     def test_ids(self, fold: int, classes: np.ndarray | None = None) -> list[str]:
         """The folds of a classification task follow from every row's class."""
