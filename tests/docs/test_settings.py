@@ -17,7 +17,7 @@ COMMANDS = [
 @pytest.mark.parametrize(("program", "arguments"), COMMANDS)
 def test_every_setting_in_the_manual_exists(program, arguments):
     one_fold = re.sub(r"fold=(\d)[\d,]+", r"fold=\1", arguments)
-    overrides = [word for word in shlex.split(one_fold, comments=True) if "=" in word]
+    overrides = [word for word in shlex.split(one_fold, comments=True) if re.search("=|^~", word)]
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         config = compose(program, overrides, return_hydra_config=True)
     assert set(overrides) == {*config.hydra.overrides.task, *config.hydra.overrides.hydra}
