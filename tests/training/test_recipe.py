@@ -43,6 +43,14 @@ def test_a_batch_without_error_has_no_gradient():
     assert pulls([0.0, 0.0], SHAPE, padding=1) == [0, 0, 0]
 
 
+def test_whitening_takes_the_exact_zeros_of_a_first_step():
+    gradient = torch.zeros(2, 4, 3)
+    gradient[1, 0, 0] = 1e-20
+    root = whitener({}, gradient, torch.float32)
+    torch.testing.assert_close(root[0], torch.eye(3))
+    assert root[1].isfinite().all()
+
+
 def test_whitening_takes_the_fourth_root_of_the_inputs_covariance():
     torch.manual_seed(0)
     axes, sizes, state = torch.linalg.qr(torch.randn(3, 3))[0], torch.tensor([1.0, 4, 9]), {}
