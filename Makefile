@@ -5,6 +5,9 @@ INSTALLED := .venv/installed
 ENGINE := build/engine/installed
 ENGINE_SOURCES := $(shell find src/engine -type f -not -path '*/lammps/*')
 ENGINE_TESTS := $(BIN)/pytest --quiet tests/native/test_engine.py
+# pip leaves the bytecode to the first import. If none were kept, each process that a test starts
+# would compile PyTorch's and Lightning's sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo docs lint test
 .PHONY: test-install test-sanitized test-emulated test-arm test-windows test-slurm
