@@ -8,15 +8,15 @@ A refused structure keeps its row, with no value and with the cause as its `note
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from eform.driver import run_job
 from eform.errors import InputError, require
 from eform.io.inputs import read_inputs
 from eform.potential.domain import OutOfDomainWarning
@@ -28,7 +28,6 @@ from eform.screening.entries import Results, formula_of, predict_entries, relax_
 from eform.screening.settings import RATTLE, ScreenSettings, relaxing
 
 if TYPE_CHECKING:
-    from eform.screening.job import Job
     from eform.screening.run import Screened
 
 _TYPES = {
@@ -132,8 +131,18 @@ def screen(
 
     options = relaxing(relax, RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry))
     settings = ScreenSettings(
-        *(reference, scale, options, within, label, reference_scale),
-        *(short_list, check, check_scale, workers, slurm, slurm_minutes),
+        reference=reference,
+        scale=scale,
+        relax=options,
+        within=within,
+        label=label,
+        reference_scale=reference_scale,
+        short_list=short_list,
+        check=check,
+        check_scale=check_scale,
+        workers=workers,
+        slurm=slurm,
+        slurm_minutes=slurm_minutes,
     )
     source = ModelSource(model, device, engine)
     return _ranking(run_job(lambda job: run_screen(job, inputs), source, settings, output, force))
@@ -177,39 +186,6 @@ def search(
     structures = [*map(relaxed_atoms, screened.rows), *[None] * len(screened.refused)]
     table["atoms"] = np.fromiter(structures, object)
     return table
-
-
-def run_job(
-    work: "Callable[[Job], Screened]",
-    source: ModelSource,
-    settings: ScreenSettings,
-    output: str | PathLike[str] | None,
-    force: bool,
-) -> "Screened":
-    """Run a screen or a search, and add the report to its files."""
-    from eform.screening.job import open_job
-    from eform.screening.output import REPORT
-
-    folder = None if output is None else Path(output).expanduser()
-    with open_job(source, settings, folder, force) as job:
-        screened = work(job)
-        if why := job.predictor.why_no_std:
-            warnings.warn(why, stacklevel=3)
-        if folder:
-            from eform.reports.screen_page import write_screen_page
-
-            write_screen_page(
-                folder / REPORT,
-                [row.cells() for row in screened.rows],
-                [row.crystal for row in screened.rows],
-                screened.hull,
-                refused=[(name, str(error)) for name, error in screened.refused],
-                scale=job.scale,
-                trained_on=job.predictor.model.provenance.get("data", {}).get("name"),
-                why_no_std=why,
-                title=screened.title,
-            )
-    return screened
 
 
 def _ranking(screened: "Screened") -> pd.DataFrame:

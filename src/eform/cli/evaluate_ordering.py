@@ -23,7 +23,7 @@ def rank_polymorphs(config: DictConfig) -> None:
     from eform.evaluation.ordering.leaderboard import collect
     from eform.evaluation.ordering.metrics import METRICS
     from eform.evaluation.ordering.runner import RELAX_KEYS, run_potential
-    from eform.relax.options import RelaxOptions
+    from eform.relax.options import PRECONDITIONED, RelaxOptions
     from eform.reports.ordering import write_report
 
     @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def rank_polymorphs(config: DictConfig) -> None:
 
     settings = typed(Settings, config)
     require(set(config.relax) <= set(RELAX_KEYS), f"relax takes only {', '.join(RELAX_KEYS)}")
-    require(settings.relax.optimizer != "PRECON", "relax.optimizer is BFGS, FIRE or LBFGS")
+    require(settings.relax.optimizer != PRECONDITIONED, "relax.optimizer is BFGS, FIRE or LBFGS")
     corpus, out_dir = open_corpus(settings.corpus), settings.out_dir.expanduser()
     if settings.modes:
         cores = core_count() if settings.device == "cpu" else 1

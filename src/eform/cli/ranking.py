@@ -60,7 +60,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(
     work: "Callable[[Job], Screened]", options: argparse.Namespace, relax: RelaxOptions | None
 ) -> int:
-    from eform.api import run_job
+    from eform.driver import run_job
 
     chosen: dict[str, Any] = vars(options) | {"relax": relax, "check_scale": None}
     if options.check:
