@@ -21,6 +21,7 @@ ELEMENTS = [chemical_symbols[z] for z in range(1, 84) if z != 43 and not 58 <= z
 COVALENT = ("H", "B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Ge", "As", "Se", "Br", "Te", "I")
 NOBLE = ("He", "Ne", "Ar", "Kr", "Xe")
 NETWORKS = ("B", "C", "Si", "P", "Ge", "As")  # they form sheets and open frameworks
+TETRAHEDRAL = ("C", "Si", "Ge")
 MOMENTS = {"Cr": 2.0, "Mn": 3.0, "Fe": 2.8, "Co": 1.8, "Ni": 0.7}  # parallel, to start from
 K_LENGTH = 56.0  # Å: k-points along an edge of the fcc cell, times its length
 K_LENGTH_NOBLE = 15.0  # they have no Fermi surface
@@ -34,6 +35,8 @@ K_SHARES = {
 }
 OPENNESS = {"sc": 1.12, "diamond": 1.4}  # volume over that of close packing
 STEP = 1.12  # in volume, while the minimum is not yet bracketed
+SOFT_VOLUME = 40.0  # Å³ an atom; in larger metals, the teachers' cutoff holds few neighbours
+K_LENGTH_SUPERCELL = 21.0
 MOLECULE_VACUUM = 3.5  # Å on each side
 
 Done = dict[str, Atoms]
@@ -45,6 +48,8 @@ def plan(elements: list[str]) -> Plan:
     networks = [symbol for symbol in elements if symbol in NETWORKS]
     packed = [symbol for symbol in elements if symbol not in COVALENT + NOBLE]
     noble = [symbol for symbol in elements if symbol in NOBLE]
+    tetrahedral = [symbol for symbol in elements if symbol in TETRAHEDRAL]
+    soft = [symbol for symbol in packed if first_volume(symbol, "fcc") > SOFT_VOLUME]
     packed.sort(key=lambda symbol: -first_volume(symbol, "fcc"))  # large cells need few k-points
     yield from crystals(noble, ["fcc"], [f"volume {v}" for v in (1, 0.6, 0.35, 0.2, 1.5)])
     yield from crystals(noble, ["bcc"], ["volume 0.8", "volume 0.45"])
@@ -52,6 +57,12 @@ def plan(elements: list[str]) -> Plan:
     yield from crystals(
         networks, ["diamond"], ["search 1", "search 2", "shift 0.03", "shift -0.03"]
     )
+    yield from crystals(tetrahedral, ["diamond"], ["search 1", "search 2", "search 3"])
+    yield from crystals(tetrahedral, ["diamond"], [f"shift {s}" for s in (0.012, -0.012, 0.06)])
+    yield from supercells(tetrahedral, [("cube", 0.01), ("cube", 0.025)])
+    yield from supercells(tetrahedral, [("vacancy", share) for share in (0.0, 0.08, 0.17)])
+    yield from crystals(soft, ["bcc"], ["search 1", *(f"volume {v}" for v in (0.85, 1.2, 0.6))])
+    yield from crystals(soft, ["fcc"], ["search 1", "volume 1.6", "volume 0.75", "volume 1.2"])
     yield from crystals(packed, ["fcc", "hcp", "bcc"], ["search 1"])
     yield from layers(elements, [2.2, 2.0, 2.5])
     yield from dimers([(symbol, symbol) for symbol in noble], [0.6])
@@ -118,6 +129,34 @@ def crystal(symbol: str, lattice: str, kind: str, done: Done) -> Atoms | None:
         atoms.rattle(amount * edge / 2.5, rng=rng)
     atoms.set_initial_magnetic_moments([MOMENTS.get(symbol, 0.0)] * len(atoms))
     atoms.info = {"group": symbol, "kpts": mesh}
+    return atoms
+
+
+def supercells(elements: list[str], kinds: list[tuple[str, float]]) -> Plan:
+    for symbol in elements:
+        for kind, amount in kinds:
+            yield f"{symbol} {kind} {amount}", partial(supercell, symbol, kind, amount)
+
+
+def supercell(symbol: str, kind: str, amount: float, done: Done) -> Atoms:
+    """The diamond lattice: a rattled cube, or 16 sites whose vacancy draws its neighbours in.
+
+    `amount` is a share of the bond length.
+    """
+    curve = [atoms for name, atoms in done.items() if name.startswith(f"{symbol} diamond search")]
+    edge = np.cbrt(8 * (zero_pressure(curve) if curve else first_volume(symbol, "diamond")))
+    bond = np.sqrt(3) / 4 * edge
+    if kind == "cube":
+        atoms = bulk(symbol, "diamond", a=edge, cubic=True)
+        atoms.rattle(amount * bond, rng=generator(f"{symbol} {amount}"))
+    else:
+        atoms = bulk(symbol, "diamond", a=edge).repeat(2)
+        outward = atoms.get_distances(0, range(len(atoms)), mic=True, vector=True)
+        is_near = np.linalg.norm(outward, axis=1) < 1.1 * bond
+        atoms.positions[is_near] -= amount * outward[is_near]
+        del atoms[0]
+    mesh = np.round(K_LENGTH_SUPERCELL * atoms.cell.reciprocal().lengths()).astype(int)
+    atoms.info = {"group": symbol, "kpts": np.minimum(mesh, 4)}
     return atoms
 
 
