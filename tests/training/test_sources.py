@@ -190,3 +190,23 @@ def test_the_universal_recipe_is_one_command(tmp_path, random_model_path):
     assert model.provenance["forces_from"] == ["teacher", "sources"]
     assert float(last["teacher_energy_mae"]) < 1
     assert float(last["teacher_relative_mae"]) > 0 and float(last["val_dft_force_mae"]) > 0
+
+
+def test_a_source_of_forces_alone_leaves_a_new_elements_zero_to_one_with_energies(tmp_path):
+    settings = with_source(tmp_path, ["Cu", "Ni", "Pd"], {"Pd": -2.0}, 1)
+    forces = replace(settings.sources["more"], data={"label": "none", "group": "id"})
+    start = prepare(plan_run(replace(settings, sources={"first": forces, **settings.sources})))
+    assert start.free_zeros["more"] == [28, 29]
+    assert start.model.network.offsets[46].item() == pytest.approx(-2.0, abs=0.3)
+
+
+def test_a_stated_zero_is_not_learnt_and_puts_a_new_element_on_the_data_sets_scale(tmp_path):
+    zeros = {"Cu": -900.0, "Pd": -700.0}
+    settings = with_source(tmp_path, ["Cu", "Pd"], zeros, 60, zero={"Pd": -700.0})
+    found = train_fold(settings)["sources"]["more"]["zero"]
+    assert found["Pd"] == -700 and found["Cu"] == pytest.approx(-900, abs=0.3)
+    atoms = bulk("Pd", a=3.65, cubic=True)
+    energy = eform.Calculator(tmp_path / "run").get_potential_energy(atoms)
+    assert energy / 4 == pytest.approx(EMT().get_potential_energy(atoms) / 4, abs=0.15)
+    with pytest.raises(eform.InputError, match="PD: no element"):
+        SourceSettings(zero={"PD": 0.0})

@@ -33,8 +33,16 @@ class Frames:
     @cached_property
     def elements(self) -> list[int]:
         """The atomic numbers in the rows to learn from."""
-        is_learnt = np.repeat(np.isin(np.arange(len(self.sizes)), self.train), self.sizes)
-        return [int(number) for number in np.unique(self.table.numbers[is_learnt])]
+        return self._elements_of(self.train)
+
+    @property
+    def elements_with_energies(self) -> list[int]:
+        """Those of them that are in a row with an energy, and not with forces alone."""
+        return self._elements_of(self.train[np.isfinite(self.table.labels[self.train])])
+
+    def _elements_of(self, rows: np.ndarray) -> list[int]:
+        is_chosen = np.repeat(np.isin(np.arange(len(self.sizes)), rows), self.sizes)
+        return [int(number) for number in np.unique(self.table.numbers[is_chosen])]
 
     def arrays(
         self, rows: np.ndarray, shape: tuple[int, int] | None = None

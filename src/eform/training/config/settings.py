@@ -1,8 +1,11 @@
 """Everything that a run can be told. `conf/` gives the values and explains them."""
 
+import math
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
+
+from ase.data import chemical_symbols
 
 from eform.data.folds import FOLDS
 from eform.data.sources import DataSettings
@@ -169,10 +172,14 @@ class TeacherSettings:
 
 @dataclass(frozen=True)
 class SourceSettings:
-    """Frames beside the data set. `data` takes the keys of `data`, to say how a file is read."""
+    """Frames beside the data set. `data` takes the keys of `data`, to say how a file is read.
+
+    `zero` has the elements whose constant is known, in eV above the data set's, and is not learnt.
+    """
 
     path: str | None = None
     data: dict[str, str | float | bool | None] = field(default_factory=dict)
+    zero: dict[str, float] = field(default_factory=dict)
     batch_atoms: int = 128
     held_out: float = 0.1
     energy_weight: float = 0.5
@@ -187,6 +194,9 @@ class SourceSettings:
         require(0 <= self.held_out < 1, "a source's held_out must be from 0 to below 1")
         unknown = self.data.keys() - {one.name for one in fields(DataSettings)}
         require(not unknown, f"a source's data has no setting {', '.join(sorted(unknown))}")
+        for symbol, energy in self.zero.items():
+            require(symbol in chemical_symbols[1:], f"a source's zero has {symbol}: no element")
+            require(math.isfinite(energy), f"a source's zero of {symbol} must be a number of eV")
 
 
 @dataclass(frozen=True)

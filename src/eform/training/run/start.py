@@ -91,17 +91,22 @@ def prepare(plan: Plan) -> Start:
     own = _for_networks(own, model)
     sources = {name: _for_networks(frames, model) for name, frames in sources.items()}
     zeros, free_zeros = {}, {}
-    aligned = set(own.elements) | set(sources["teacher"].elements if "teacher" in sources else ())
+    aligned = set(own.elements)
+    if "teacher" in sources:  # frames that could not be aligned fix no element's zero
+        aligned.update(sources["teacher"].elements_with_energies)
     for name in sorted(settings.sources):
-        frames = sources[name]
-        free_zeros[name] = sorted(aligned.intersection(frames.elements))
-        zeros[name] = _source_zero(name, frames, free_zeros[name], model, plan)
+        frames, stated = sources[name], settings.sources[name].zero
+        known = np.array([stated.get(symbol, 0.0) for symbol in chemical_symbols])
+        shared = aligned.intersection(frames.elements)
+        free_zeros[name] = sorted(one for one in shared if chemical_symbols[one] not in stated)
+        rest = replace(frames, table=less_zero(frames.table, known))
+        zeros[name] = known + _source_zero(name, rest, free_zeros[name], model, plan)
         # The source's zero is known only for the elements of its own training frames.
         held_out = frames.held_out[only_of(frames.elements, frames.table, frames.held_out)]
         sources[name] = replace(
             frames, table=less_zero(frames.table, zeros[name]), held_out=held_out
         )
-        aligned.update(frames.elements)
+        aligned.update(frames.elements_with_energies)
     if plan.base and settings.replay.enabled:
         sources["replay"] = replay_frames(settings, model, plan.base.elements)
     return Start(model, own, sources, shifts, zeros, free_zeros, elements)
@@ -220,11 +225,13 @@ def _source_zero(
     zero += fit_zero(frames.table, rows[is_sound], rest[is_sound])
     new = np.setdiff1d(frames.elements, shared)
     is_other = len(shared) > 0 and np.median(np.abs(zero[shared])) > OTHER_ZERO
+    stated = plan.settings.sources[name].zero
+    unknown = [chemical_symbols[one] for one in new if chemical_symbols[one] not in stated]
     require(
-        not (is_other and len(new)) or model.target.scale == "own",
+        not (is_other and unknown) or model.target.scale == "own",
         f"sources.{name} has another energy zero than {plan.data.name}, which has no "
-        f"{', '.join(chemical_symbols[number] for number in new)} to align it by: add rows with "
-        "those elements to the data set, or set data.scale=own",
+        f"{', '.join(unknown)} to align it by: add rows with those elements to the data set, "
+        f"give +sources.{name}.zero, or set data.scale=own",
     )
     is_new = np.isin(np.arange(len(zero)), new)
     for network in model.networks:
