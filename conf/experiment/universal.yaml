@@ -5,11 +5,11 @@ learn_scale: total
 measure_relaxing: true
 graph: {neighbors: 26}
 model: {width: 224, cell_mean: false}
-schedule: {length: 164000, unit: steps, warmup_steps: 500, power: 1.5}
-optimizer: {lr: 0.002, weight_decay: 0.04, batch_nodes: 768, full_rate_nodes: 8, whiten: true}
+schedule: {length: 84000, unit: steps, warmup_steps: 400, power: 1.5}
+optimizer: {lr: 0.0024, weight_decay: 0.04, batch_nodes: 768, full_rate_nodes: 8, whiten: true}
 loss: {smooth: 0.5, forgive: 8.0}
 springs: {enabled: false}
-walls: {pairs: 16}
+walls: {pairs: 12}
 teacher:
   shards: ???
   batch_atoms: 1024
@@ -44,7 +44,7 @@ sources:  # one whose path is null is left out
     path: null
     # No other source has solid noble gases. These put them at the Materials Project's energies.
     zero: {He: 0.0042, Ne: -0.0012, Ar: 0.0392, Kr: 0.0339, Xe: -0.0771}
-    batch_atoms: 32
+    batch_atoms: 24
     held_out: 0.0
     energy_weight: 0.06
     force_weight: 0.04

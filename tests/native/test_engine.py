@@ -195,7 +195,7 @@ def test_every_weight_gradient_agrees(settings, with_forces):
 
     def native():
         return gradients(
-            network, passes.respond(graph) if with_forces else [passes.energies(graph)]
+            network, passes.with_forces(graph) if with_forces else [passes.energies(graph)]
         )
 
     theirs = gradients(
@@ -231,7 +231,7 @@ def test_bf16_differs_by_its_rounding_alone(settings, with_forces, build):
         return [*outputs, *torch.autograd.grad(loss, list(network.parameters()))]
 
     exact, ours = (
-        with_gradients(passes.respond(graph) if with_forces else [passes.energies(graph)])
+        with_gradients(passes.with_forces(graph) if with_forces else [passes.energies(graph)])
         for passes in (NativePasses(network), NativePasses(network, bf16=True))
     )
     with torch.autocast("cpu", torch.bfloat16):
@@ -277,12 +277,26 @@ def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():
     passes, graph = NativePasses(network), build_graph(awkward_cells(), GRAPH)
 
     def gradients():
-        loss = passes.energies(graph).sum() + passes.respond(graph).forces.square().sum()
+        loss = passes.energies(graph).sum() + passes.with_forces(graph).forces.square().sum()
         return torch.autograd.grad(loss, list(network.parameters()))
 
     with passes.one_step():
         shared = gradients()
     torch.testing.assert_close(shared, gradients(), rtol=1e-4, atol=1e-4)
+
+
+def test_graphs_in_one_pass_give_what_they_give_apart():
+    network, cells = random_network(SMALL), awkward_cells()
+    passes = NativePasses(network)
+    graphs = [build_graph(part, GRAPH) for part in (cells[:4], cells[4:5], cells[5:])]
+
+    def with_gradients(responses):
+        loss = sum(n * one.forces.square().sum() for n, one in enumerate(responses, 1))
+        return responses, torch.autograd.grad(loss, list(network.parameters()))
+
+    together = with_gradients(passes.all_with_forces(graphs))
+    apart = with_gradients([passes.with_forces(graph) for graph in graphs])
+    torch.testing.assert_close(together, apart, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (8, 64), (70, 33), (48, 48), (100, 130)])

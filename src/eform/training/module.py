@@ -125,10 +125,12 @@ class TrainingModule(LightningModule):
             errors["train_mae"] = term.error
         settings = self.settings
         streams = {"forces": settings.forces, "springs": settings.springs, **settings.frame_sources}
+        names = [name for name in (*streams, "walls") if name in batch]
+        responses = dict(zip(names, passes.responses([batch[name] for name in names]), strict=True))
         for stream, weights in streams.items():
             if (graph := batch.get(stream)) is None:
                 continue
-            response = passes.with_forces(graph)
+            response = responses[stream]
             if stream in self.zero_names:
                 energies = response.energies + self.zero(stream)[graph.numbers]
                 response = response._replace(energies=energies)
@@ -140,7 +142,7 @@ class TrainingModule(LightningModule):
                     parts.append(weight * term.weighted)
                     errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
         if (graph := batch.get("walls")) is not None:
-            error = repulsion_error(passes.with_forces(graph), graph)
+            error = repulsion_error(responses["walls"], graph)
             parts.append(self.settings.walls.weight * error)
             errors["wall_error"] = error.detach()
         return torch.stack(parts).sum(), errors

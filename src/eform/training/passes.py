@@ -1,6 +1,6 @@
 """All that the training loop asks of a network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -21,6 +21,13 @@ class Passes(NamedTuple):
     bf16: bool = False
     engine: str = "torch"
     one_step: Callable[[], AbstractContextManager[None]] = nullcontext
+    all_with_forces: Callable[[Sequence[CrystalGraph]], list[EnergyForcesVirial]] | None = None
+
+    def responses(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
+        """`with_forces` of each graph, in one pass where the engine offers that."""
+        if self.all_with_forces and graphs:
+            return self.all_with_forces(graphs)
+        return [self.with_forces(graph) for graph in graphs]
 
     @property
     def precision(self) -> str:
