@@ -5,7 +5,7 @@ learn_scale: total
 measure_relaxing: true
 graph: {neighbors: 26}
 model: {width: 224, cell_mean: false}
-schedule: {length: 84000, unit: steps, warmup_steps: 400, power: 1.5}
+schedule: {length: 76000, unit: steps, warmup_steps: 400, power: 1.5}
 optimizer: {lr: 0.0024, weight_decay: 0.04, batch_nodes: 768, full_rate_nodes: 8, whiten: true}
 loss: {smooth: 0.5, forgive: 8.0}
 springs: {enabled: false}
