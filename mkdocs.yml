@@ -24,6 +24,7 @@ nav:
       - how-to/search.md
       - how-to/simulations.md
       - how-to/lammps.md
+      - how-to/fast-models.md
       - how-to/other-programs.md
       - how-to/own-data.md
       - how-to/dft-data.md

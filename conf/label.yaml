@@ -3,8 +3,11 @@ defaults:
   - quiet_hydra
   - data: matbench
   - potential: nequix
+  - preset: null
 
 out_dir: labels/default  # the same command resumes; run it several times at once for more cores
+structures: []           # structure files or folders that are the parents, in the place of data
+export: null             # a file that gets all frames as extended XYZ too
 fold: 0                  # 0 to 4, or `all`: only this fold's training rows are parents
 validation_rows: 3000    # held out as in training
 frames: 50000            # disturbed frames; each parent adds one at rest

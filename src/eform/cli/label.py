@@ -1,16 +1,14 @@
 """`eform label`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
 from eform.cli.potentials import open_potential
-from eform.errors import InputError
+from eform.errors import require
 
 
 def main(arguments: list[str]) -> int:
@@ -20,12 +18,16 @@ def main(arguments: list[str]) -> int:
 def label(config: DictConfig) -> None:
     from eform.data.sources import DataSettings, open_data
     from eform.labelling import run
+    from eform.labelling.export import check_export, export_frames
+    from eform.labelling.structures import as_data_set, read_structures
 
     @dataclass(frozen=True)
     class Settings:
         data: DataSettings
         potential: dict[str, Any]
         out_dir: Path
+        structures: list[Path] | Path
+        export: Path | None
         exclude: list[Path] | Path
         student: str | None
         note: str
@@ -40,27 +42,33 @@ def label(config: DictConfig) -> None:
     settings = typed(Settings, OmegaConf.masked_copy(config, other_keys))
     teacher = open_potential(settings.potential, settings.model, note=settings.note)
     student = {"_target_": "eform.Calculator", "model": settings.student}
-    excluded = settings.exclude if isinstance(settings.exclude, list) else [settings.exclude]
+    if export := settings.export and settings.export.expanduser():
+        check_export(export)
+    if structures := _listed(settings.structures):
+        require(not settings.data.path, "give structures or data.path, not both")
+        require(bool(export), "frames of structures are read from a file: add export=FILE.extxyz")
+        data = as_data_set(structures, frames.max_atoms)
+        frames = replace(frames, fold="all", validation_rows=0)
+    else:
+        data = open_data(settings.data)
     shards = run.label(
-        open_data(settings.data),
+        data,
         frames,
         teacher,
         settings.out_dir.expanduser(),
         student=open_potential({"name": "eform", "calculator": student})
         if settings.student
         else None,
-        excluded=list(_atomic_numbers(excluded)),
+        excluded=[atoms.numbers for _, atoms in read_structures(_listed(settings.exclude))],
         timeout=settings.timeout,
     )
     print(
         f"{settings.out_dir} holds {len(shards)} shards, model-labelled by {teacher.record['name']}"
     )
+    if export:
+        export_frames(shards, data.table, export)
+        print(f"{export} holds their frames")
 
 
-def _atomic_numbers(paths: list[Path]) -> Iterator[np.ndarray]:
-    from eform.io.reader import read_paths
-
-    for entry in read_paths(map(Path.expanduser, paths)):
-        if entry.atoms is None:
-            raise InputError(f"{entry.source}: {entry.error}")
-        yield entry.atoms.numbers
+def _listed(paths: list[Path] | Path) -> list[Path]:
+    return paths if isinstance(paths, list) else [paths]

@@ -86,7 +86,9 @@ def parent_weights(table: CrystalTable, rows: np.ndarray, settings: ParentSettin
     mean_rarity = ((present @ rarity) * present).sum(axis=1) / kinds**2
     # A crystal with much room for each atom is soft, unless the room is in its pores.
     room = np.minimum(np.abs(np.linalg.det(table.cells[rows])) / table.sizes[rows], 50.0)
-    weights = cheapness * mean_rarity * np.where(kinds == 1, SINGLE_ELEMENT_BOOST, 1.0)
+    weights = cheapness * mean_rarity
+    if settings.rarity:
+        weights[kinds == 1] *= SINGLE_ELEMENT_BOOST
     if settings.layered:
         weights *= [LEAST_GAP < find_layers(table.crystal(row)).width < MOST_GAP for row in rows]
         require(weights.any(), "no training row has layers: leave out parents.layered")
