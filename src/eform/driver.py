@@ -26,7 +26,9 @@ def run_job(
     from eform.screening.output import REPORT
 
     folder = None if output is None else Path(output).expanduser()
-    with open_job(source, settings, folder, force) as job:
+    with open_job(source, settings, folder, force) as job, warnings.catch_warnings():
+        # pymatgen says so of the noble gases, whenever it sorts a formula.
+        warnings.filterwarnings("ignore", "No Pauling electronegativity")
         screened = work(job)
         if why := job.predictor.why_no_std:
             warnings.warn(why, stacklevel=3)

@@ -37,15 +37,15 @@ EXAMPLES = ROOT / "examples"
 
 def test_predict_goes_on_past_bad_files_and_keeps_names_as_text(command, tmp_path):
     ase.io.write("=salt,1.cif", salt())
-    ase.io.write("argon.vasp", bulk("Ar"))
+    ase.io.write("radon.vasp", bulk("Rn", "fcc", 6.5))
     ase.io.write("twice.extxyz", salt() + salt()[:1])
     (tmp_path / "empty.cif").touch()
-    status, out, err = command("predict", "argon.vasp", "empty.cif", "twice.extxyz", "=salt,1.cif")
+    status, out, err = command("predict", "radon.vasp", "empty.cif", "twice.extxyz", "=salt,1.cif")
     (row,) = csv.DictReader(out.splitlines())
     assert (status, row["source"], row["formula"]) == (1, "'=salt,1.cif", "NaCl")
     assert float(row["e_form"]) == pytest.approx(eform.load().predict(salt())[0], abs=1e-5)
     causes = [
-        "argon.vasp: the model never saw Ar",
+        "radon.vasp: the model never saw Rn",
         "empty.cif: the file is",
         "twice.extxyz: atoms 1",
     ]

@@ -1,7 +1,6 @@
 import gzip
 import json
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -22,8 +21,10 @@ from support import FIXTURES, salt, toy_rows, write_parquet
 from eform import InputError
 from eform.data import sources
 from eform.data.settings import DataSettings
+from eform.potential.model import Model
 from eform.potential.named import file_hash
 from eform.potential.scales import convert, elemental_energies
+from eform.potential.target import Target
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.sources import open_reference
@@ -42,13 +43,11 @@ def level(reference, formula="NaCl"):
     return -Hull(reference).stability(crystal(formula), 0.0).distance
 
 
-def model_of(scale, learnt=None, old_ytterbium=True):
-    data = sources.open_data(DataSettings("file", str(learnt), "e_form")) if learnt else None
-    return SimpleNamespace(
-        target=SimpleNamespace(scale=scale),
-        provenance={"data": data.provenance} if data else {},
-        has_old_ytterbium=old_ytterbium,
-    )
+def model_of(scale, learnt=None, **provenance):
+    if learnt:
+        data = sources.open_data(DataSettings("file", str(learnt), "e_form"))
+        provenance["data"] = data.provenance
+    return Model(None, None, [], provenance, target=Target(scale=scale))
 
 
 def distance(reference, structure, energy):
@@ -165,10 +164,24 @@ def test_a_data_set_with_no_scale_is_refused_unless_the_model_learnt_from_it(tmp
             open_reference(path, scale, model=model_of(scale, other))
     converted = open_reference(path, "mp2019", model=model_of("mp2020", path))
     assert level(converted) == pytest.approx(convert(-2.1, SALT, "mp2020", "mp2019"))
-    atoms = salt()
-    atoms.info.update(e_form=-2.1, scale="mp2019")
-    write(stated := tmp_path / "stated.extxyz", atoms)
-    assert level(open_reference(stated, "mp2019", model=model_of("total", stated))) == -2.1
+
+
+def test_a_data_set_that_was_learnt_as_total_energies_keeps_its_own_scale(tmp_path):
+    path = write_parquet(tmp_path / "mine.parquet", [{"atoms": salt(), "e_form": -2.1}])
+    for scale in ("mp2019", "mp2020"):
+        model = model_of("total", path, labels_scale=scale)
+        assert level(open_reference(path, scale, model=model)) == -2.1
+        assert model.has_old_ytterbium == (scale == "mp2019")
+
+
+def test_totals_learnt_from_formation_energies_keep_the_materials_projects_elements(corrected):
+    model, distances = model_of("total", labels_scale="mp2019"), []
+    for scale in ("mp2020", "total"):
+        hull = Hull(open_reference(corrected, scale, model=model))
+        distances.append(hull.stability(SALT, convert(-3.39, SALT, "total", scale)).distance)
+    assert distances[0] == pytest.approx(distances[1])
+    with pytest.raises(InputError, match="add --reference-scale total"):
+        open_reference({"Na": -1.4, "NaCl": -3.4}, reference_scale="own", model=model)
 
 
 def test_only_the_gga_rows_of_an_export_are_on_mp2020():
@@ -254,7 +267,8 @@ def test_ytterbium_is_ranked_only_against_the_models_pseudopotential(potcar, met
     energies = {"Yb": metal, "O": oxygen, "YbO": metal + oxygen - 6, "MgO": -12.0}
     entries = [ComputedEntry(*pair, parameters=named) for pair in energies.items()]
     for old in (True, False):
-        hull = Hull(open_reference(entries, "mp2020", model=model_of("mp2020", None, old)))
+        model = model_of("mp2019" if old else "mp2020")
+        hull = Hull(open_reference(entries, "mp2020", model=model))
         assert ("Yb_3" not in hull.stability(crystal("Yb2O3"), -2.7).no_rank) == (ranked == old)
         assert not hull.stability(crystal("MgO"), -3).no_rank
 

@@ -35,7 +35,7 @@ def read_ensemble(paths: Sequence[ModelPath], network: Any = None) -> Model:
     models = [read_model(path, network) for path in paths]
     if not models:
         raise InputError("an ensemble needs at least one model")
-    first = models[0]
+    first, labels_scales = models[0], {model.labels_scale for model in models}
     if any(model.graph != first.graph for model in models):
         raise InputError("the models of an ensemble must have the same graph settings")
     return Ensemble(
@@ -44,6 +44,7 @@ def read_ensemble(paths: Sequence[ModelPath], network: Any = None) -> Model:
         sorted(set.intersection(*(set(model.elements) for model in models))),
         {
             "relaxes": all(model.provenance.get("relaxes") for model in models),
+            "labels_scale": first.labels_scale if len(labels_scales) == 1 else None,
             "members": [model.provenance for model in models],
         },
         reduce(np.union1d, (model.trained_rows for model in models)),

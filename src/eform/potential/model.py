@@ -88,6 +88,11 @@ class Model(Generic[Net]):
         return "total" if self.stated_scale else self.target.scale
 
     @property
+    def labels_scale(self) -> str | None:
+        """Of its data set, which `learn_scale` may have converted before the networks saw it."""
+        return self.provenance.get("labels_scale") or self.target.scale
+
+    @property
     def has_old_ytterbium(self) -> bool:
         """Whether its labels are the Materials Project's from before it retired Yb_2."""
-        return self.target.scale == "mp2019" or bool(self.stated_scale)
+        return self.labels_scale == "mp2019"

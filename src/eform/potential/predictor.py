@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from eform.structure.record import Crystal, Prediction, as_crystal
 
 # Small batches stay in a processor's cache.
 CPU_BATCH_ATOMS, GPU_BATCH_ATOMS = 384, 16_384
+BOND_ERROR = 0.015  # of its length, after a relaxation
 Outcome = Prediction | InputError
 
 
@@ -219,6 +221,21 @@ class Predictor:
         """The `std` of a crystal that the model relaxed, and so may have left in another place."""
         added = max(float(one.get("relaxing_std", RELAXING_STD)) for one in self._calibrations)
         return math.hypot(std, added)
+
+    def correction_std(self, crystal: Crystal, scale: str | None) -> float:
+        """Half of any jump in the corrections, where a relaxed O–O bond may be on its wrong side.
+
+        The bond of Li₂O₂ is within 1% of the longest that counts as a peroxide's.
+        """
+        if scale == self.target.scale or atomic_numbers["O"] not in crystal.numbers:
+            return 0.0
+        shorter, longer = (
+            self.on_scale(
+                0.0, replace(crystal, positions=x * crystal.positions, cell=x * crystal.cell), scale
+            )
+            for x in (1 - BOND_ERROR, 1 + BOND_ERROR)
+        )
+        return abs(longer - shorter) / 2
 
     def seen(self, crystal: Crystal) -> bool | None:
         """Whether a training row has this formula, space group and size; None if unknown."""

@@ -1,5 +1,6 @@
 """Relax many cells at once: one call of the network serves a step of each."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -121,7 +122,7 @@ def _concluded(predictor: Predictor, given: Atoms, end: Prediction, scale: str |
     return replace(
         end,
         value=predictor.on_scale(after.value, last, scale),
-        std=predictor.relaxed_std(after.std),
+        std=math.hypot(predictor.relaxed_std(after.std), predictor.correction_std(last, scale)),
         notes=tuple(filter(None, notes)),
         energy_drop=before.value - after.value,
     )

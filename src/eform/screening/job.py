@@ -93,7 +93,7 @@ class Job:
         title: str,
         rough: bool = False,
     ) -> list[Row | InputError]:
-        """Each structure's row. A `rough` one has no symmetry, and is on the model's own scale."""
+        """Each structure's row. A `rough` one has no symmetry."""
         header = {"relax": _as_record(options), "rough": rough}
         keys = [content_key(atoms) for atoms in structures]
         distinct = dict(zip(keys, structures, strict=True))
@@ -153,12 +153,14 @@ class Job:
         if "cell" in found:
             geometry = (np.array(found.pop(name)) for name in ("positions", "cell"))
             crystal = Crystal(crystal.numbers, *geometry)
-        if not rough:
-            try:
-                found["e_form"] = self.predictor.on_scale(found["e_form"], crystal, self.scale)
-            except InputError as error:
-                return error
-        return Row(given, crystal, scale=self.scale, **found)
+        row = Row(given, crystal, scale=self.scale, **found)
+        try:
+            row.e_form = self.predictor.on_scale(row.e_form, crystal, self.scale)
+        except InputError as error:
+            return error
+        if row.relaxed and row.std and not rough:
+            row.std = math.hypot(row.std, self.predictor.correction_std(crystal, self.scale))
+        return row
 
 
 def run_shard(source: ModelSource, header: Record, folder: Folder | None, shard: Shard) -> Record:

@@ -21,7 +21,6 @@ from eform.screening.row import Row
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Start, Templates
 from eform.screening.search.target import Formula, formula_of
-from eform.structure.record import Crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.record import System
 
@@ -43,7 +42,7 @@ SYSTEM_FINALISTS, POLYMORPHS = 150, 3
 
 
 class Explorer:
-    """`minima` holds each formula's distinct crystals, lowest first, on the model's own scale."""
+    """`minima` holds each formula's distinct crystals, lowest first."""
 
     def __init__(self, job: Job, hull: Hull, max_atoms: int, seed: int) -> None:
         self.job, self.hull, self.max_atoms, self.seed = job, hull, max_atoms, seed
@@ -76,7 +75,7 @@ class Explorer:
         nearest = [row for _, row in rows[: math.ceil(SYSTEM_FINALISTS * effort)]]
         # The finds that outdo a formula may be the model's errors, so it keeps its best crystal.
         best = [self.minima[one][0] for one in near]
-        stable = [row for row in best if self.hull.stability(*self._find(row)).distance < 0]
+        stable = [row for row in best if self.hull.stability(row.crystal, row.e_form).distance < 0]
         promising = [row for one, row in zip(near, best, strict=True) if distances[one] < within]
         return list(dict.fromkeys(nearest + promising + stable))
 
@@ -151,16 +150,13 @@ class Explorer:
     def _distances(self, found: Mapping[Formula, list[Row]]) -> dict[Formula, float]:
         """Of each formula's lowest crystal, from the hull of the reference and all those."""
         best = {formula: rows[0] for formula, rows in found.items() if rows}
-        finds = [self._find(row) for row in best.values()]
+        finds = [(row.crystal, row.e_form) for row in best.values()]
         hull = self.hull.with_finds(finds)
         distances = (hull.stability(*find).distance for find in finds)
         ranked = {one: far for one, far in zip(best, distances, strict=True) if not math.isnan(far)}
         # Measured from the nearest, as a system with no stable compound has a least unstable one.
         nearest = min(ranked.values(), default=0.0)
         return {one: round(far - nearest, 6) for one, far in ranked.items()}
-
-    def _find(self, row: Row) -> tuple[Crystal, float]:
-        return row.crystal, self.job.predictor.on_scale(row.e_form, row.crystal, self.job.scale)
 
     def _rng(self) -> np.random.Generator:
         self._draws += 1

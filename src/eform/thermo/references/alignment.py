@@ -25,7 +25,7 @@ SAY_OWN = "if the model learnt from energies like these, add --reference-scale o
 
 
 class Wanted(NamedTuple):
-    """A screen's settings, and what its model learnt from."""
+    """A screen's settings, and what its model learnt from: `model_scale` is that data set's."""
 
     scale: str | None
     systems: Sequence[System] | None
@@ -53,8 +53,6 @@ class Listing(NamedTuple):
 
 def align(listing: Listing, wanted: Wanted) -> Reference:
     """Formation energies that the screen's candidates can be compared with, or a refusal."""
-    if listing.reference.scale not in (None, wanted.model_scale) and wanted.model_scale != "own":
-        listing = listing._replace(is_model_data=False)  # the model learnt it after a conversion
     source = _scale_of(listing, wanted)
     reference = replace(listing.reference, scale=source, screen_scale=wanted.scale)
     if source == "total" and listing.is_model_data and _on_another_zero(reference):
@@ -115,8 +113,13 @@ def _elements_at_zero(reference: Reference) -> Reference:
 
 
 def _as_it_stands(reference: Reference) -> Reference:
-    if reference.scale != "total" and not _no_formation_energy(reference):
+    fault = _no_formation_energy(reference)
+    if reference.scale != "total" and not fault:
         return _elements_at_zero(reference)
+    require(
+        reference.scale in ("total", "own"),
+        f"{fault}, as the model's labels were: for total energies, add --reference-scale total",
+    )
     zeros = reference.element_energies()
     return replace(reference, energies=reference.measured_from(np.nan_to_num(zeros)), zeros=zeros)
 

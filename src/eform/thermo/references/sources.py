@@ -60,7 +60,7 @@ def open_reference(
     wanted = Wanted(scale, systems, label, reference_scale, scale)
     if model:
         wanted = wanted._replace(
-            model_scale=model.target.scale,
+            model_scale=model.labels_scale,
             model_data=model.provenance.get("data", {}).get("sha256"),
             old_ytterbium=model.has_old_ytterbium,
         )
