@@ -330,12 +330,16 @@ def test_the_short_list_is_written_for_dft_and_no_result_of_dft_is_replaced(comm
     folder.mkdir()
     (folder / "OUTCAR").touch()
     assert "holds OUTCAR" in command(*arguments)[2]
+    (mine := Path("other/short_list/1_mine")).mkdir(parents=True)
+    (mine / "INCAR").touch()
+    assert "INCAR exists" in command(*SCREEN, "--output=other")[2]
 
 
 def test_a_second_potential_scores_the_short_list(command):
     (mixed := salt()).symbols[0] = "K"
     ase.io.write("in.extxyz", [mixed, salt()])
     assert "takes one of" in command(*SCREEN, "--output=out", "--check=absent")[2]
+    assert "takes model=" in command(*SCREEN, "--output=out", "--check", "eform", "modle=a")[2]
     assert command(*SCREEN, "--output=out", "--check", "eform", "model=universal")[0] == 0
     known, new = read_csv("out/screen.csv")
     ends = eform.relax([mixed, salt(), bulk("KCl", "rocksalt", 6.3)], "universal").e_form

@@ -62,6 +62,13 @@ def test_too_many_orderings_are_refused():
         Disordered(fcc(Au=0.21, Cu=0.17, Ag=0.23, Pd=0.09, Pt=0.3)).starts(0.1, 0)
 
 
+def test_no_cell_is_larger_than_was_asked():
+    starts, _ = Disordered(fcc(Au=0.25, Cu=0.75), 8).starts(1, 0)
+    assert {len(atoms) for _, atoms in starts} == {4, 8}
+    with pytest.raises(InputError, match="no cell of up to 2 sites"):
+        Disordered(fcc(Au=0.25, Cu=0.75), 2).starts(1, 0)
+
+
 def test_a_disordered_cif_leads_from_a_refusal_to_its_orderings(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rock_salt({"Na": 0.51, "K": 0.49}, {"Cl": 1}).to("mixed.cif", symprec=0.01)

@@ -6,7 +6,7 @@ from eform.potential.domain import TOO_DENSE
 from eform.potential.uncertainty import probability_within
 from eform.screening import short_list
 from eform.screening.ranking import rank, selection_bias
-from eform.screening.row import Row
+from eform.screening.row import OF_REFERENCE, Row
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.sources import open_reference
@@ -87,7 +87,24 @@ def test_the_bias_is_near_that_of_picking_the_lowest_of_many():
 def test_a_listed_formula_with_no_structure_may_be_this_crystal():
     hull = Hull(open_reference({"NaCl": -2.0}, "mp2019", [(11, 17)], reference_scale="mp2019"))
     for energy, listed in ((-2.02, 0), (-2.1, 1)):
-        assert len(short_list.best_first(rank([row("a", BLENDE, energy)], hull, 0.05))) == listed
+        rows = rank([row("a", BLENDE, energy)], hull, 0.05)
+        assert len(short_list.best_first(rows)) == listed
+        assert rows[0].cells()["known"] is (False if listed else None)
+
+
+def test_rows_with_no_rank_are_last_and_in_order_of_energy(hull):
+    rows = [
+        row("a", bulk("Cu", "bcc", 2.9), 0.04),
+        row("b", bulk("Cu"), 0.0),
+        row("c", BLENDE, 1.0),
+    ]
+    assert [one.source for one in rank(rows, hull, 0.05)] == ["c", "b", "a"]
+
+
+def test_a_find_that_began_as_a_crystal_of_the_reference_is_known(hull):
+    for origin, match in (("", "known"), (", then shaken", None)):
+        find = row("a", BLENDE, -2.2, origin=f"known{OF_REFERENCE}{origin}")
+        assert rank([find], hull, 0.05)[0].reference_match == match
 
 
 def test_a_large_supercell_of_a_known_crystal_is_known(hull):

@@ -98,7 +98,7 @@ def test_a_stopped_search_goes_on_to_the_table_of_its_seed(tmp_path, monkeypatch
         ("Na-Na", "has one element"),
         ("LiNaKRbCsFCl", "up to 6 elements"),
         ("Na99Cl100", "needs a cell of 199 atoms"),
-        ("NaAr", "never saw Ar"),
+        ("NaRn", "never saw Rn"),
         ("Na-Au", "the reference has no Au at all"),
         ("absent.cif", "cannot be read"),
         (ROOT / "examples/POSCAR", "is no CIF"),

@@ -1,6 +1,7 @@
 """What `eform screen` and `eform search` share: their options, and what they print."""
 
 import argparse
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -75,19 +76,24 @@ def _calculator(name: str, *overrides: str, device: str) -> tuple[Any, str | Non
     """A potential of the `potential=` group, and the scale of its energies if it states one."""
     from omegaconf import OmegaConf
 
-    from eform.cli.potentials import open_potential
+    from eform.cli.potentials import is_eform, open_potential
     from eform.defaults import CONF
 
     paths = {path.stem: path for path in sorted((CONF / "potential").glob("*.yaml"))}
     name = name.removeprefix("potential=")
     require(name in paths, f"--check takes one of {', '.join(paths)}, not {name!r}")
     for override in overrides:
-        require("=" in override, f"{override!r} follows --check, and is no KEY=VALUE")
+        require(
+            bool(re.match(r"\+*(model|device|potential\.[\w.]+)=", override)),
+            f"{override!r} follows --check, which takes model=, device= and potential.KEY=",
+        )
     config = OmegaConf.merge(
         {"device": device, "model": None, "potential": OmegaConf.load(paths[name])},
         OmegaConf.from_dotlist([override.lstrip("+") for override in overrides]),
     )
     chosen: Any = OmegaConf.to_container(config.potential, resolve=True)
+    if is_eform(chosen):
+        chosen["calculator"].setdefault("untrained_forces", False)
     return open_potential(chosen, config.model).make(), chosen.get("scale")
 
 

@@ -7,7 +7,7 @@ from ase import Atoms
 
 from eform.errors import InputError, printable
 from eform.screening.matching import ALIKE_GAP, NEAR_GAP, Shape
-from eform.screening.row import Row
+from eform.screening.row import OF_REFERENCE, Row
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 
@@ -70,14 +70,19 @@ def _match(families: Families, hull: Hull) -> list[tuple[Shape, list[Row], Shape
     def matching(shape: Shape, among: list[Shape], near: bool = False) -> list[str]:
         return [names[among[index]] for index in shape.matches(among, near)]
 
+    def began_as(row: Row) -> list[str]:
+        """A search relaxes in stages, so there only the origin tells."""
+        if row.origin and row.origin.endswith(OF_REFERENCE):
+            return [row.origin.removesuffix(OF_REFERENCE)]
+        return matching(Shape(as_crystal(row.given)), [*known])
+
     for shape, family in families.items():
         ids = matching(shape, [*known])
         if not ids and family[0].relaxed:
             energy = hull.formation_energy(shape.crystal, family[0].e_form)
             apart = {one: abs(reference.energies[index] - energy) for one, index in known.items()}
-            starts = (matching(Shape(as_crystal(row.given)), [*known]) for row in family)
             level = [one for one in known if apart[one] < NEAR_REFERENCE]
-            ids = next(filter(None, starts), []) or matching(shape, level, near=True)
+            ids = next(filter(None, map(began_as, family)), []) or matching(shape, level, near=True)
             # A crystal falls as it relaxes, so the energies may be further apart.
             level = [one for one in known if apart[one] < 2 * NEAR_REFERENCE and not ids]
             gaps = dict(zip(level, shape.gaps(level).tolist(), strict=True))

@@ -20,11 +20,14 @@ DFT_FILES = ("structure.cif", "POSCAR", "INCAR", "KPOINTS", "POTCAR.spec")
 
 def check_output(folder: Path, replace: bool) -> None:
     """Find out before the work that its results can be written, and would destroy nothing."""
-    for path in (folder / name for name in (TABLE, REPORT, STRUCTURES, SHORT_TABLE)):
-        check_can_write(path)
+    files = [folder / name for name in (TABLE, REPORT, STRUCTURES, SHORT_TABLE)]
+    listed = list(folder.glob(f"{SHORT_LIST}/[0-9]*_*/*"))
+    for path in files + listed:
         exists = f"{path} exists: choose another --output, or add --force"
         require(replace or not path.exists(), exists)
-    for path in folder.glob(f"{SHORT_LIST}/[0-9]*_*/*"):
+    for path in files:
+        check_can_write(path)
+    for path in listed:
         require(
             path.name in DFT_FILES or path.name.startswith("."),
             f"{path.parent} holds {path.name}, which eform did not write: move that folder away, "

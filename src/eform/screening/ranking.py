@@ -14,11 +14,11 @@ MAX_RIVALS, DRAWS = 200, 500
 
 
 def rank(rows: Iterable[Row], hull: Hull, within: float, relax: Relax | None = None) -> list[Row]:
-    """The rows, best first, with all but the short list's columns. Those with no rank are last."""
+    """The rows, best first, with all but the short list's columns."""
     rows = sorted(rows, key=_system)
     for row in rows:
         _place(row, hull)
-    rows.sort(key=lambda r: (r.hull_distance is None, r.hull_distance or 0, r.source, r.e_form))
+    rows.sort(key=_merit)
     by_formula: dict[str, list[Row]] = defaultdict(list)
     for number, row in enumerate(rows, 1):
         row.rank, row.within = None if row.hull_distance is None else number, within
@@ -60,6 +60,13 @@ def _place(row: Row, hull: Hull) -> None:
     row.decomposition = " + ".join(f"{x:.3f} {name}" for name, x in found.products.items())
     row.reference_compounds = found.compounds
     row.reference_lowest, row.above_reference_lowest = found.lowest_id, found.above_lowest
+
+
+def _merit(row: Row) -> tuple[str, float, str]:
+    """Rows with no rank come last, and each formula's are in order of energy."""
+    if row.hull_distance is None:
+        return row.crystal.formula, row.e_form, row.source
+    return "", row.hull_distance, row.source
 
 
 def _allow_for_selection(families: Families) -> None:

@@ -20,6 +20,9 @@ COLUMNS = (
     *("reference_lowest", "above_reference_lowest", "short_list", "check_hull_distance"),
 )
 SEARCH_COLUMNS = (*COLUMNS, "origin")
+OF_REFERENCE = (
+    ", of the reference"  # follows the id in the origin of a start that is one of its own
+)
 
 
 @dataclass(eq=False)
@@ -88,7 +91,7 @@ class Row:
             "note": "; ".join(filter(None, notes)),
             "low": low,
             "high": high,
-            "known": self.reference_match is not None,
+            "known": None if self.may_be_known else self.reference_match is not None,
         }
         return {name: _rounded(cells[name]) for name in SEARCH_COLUMNS}
 

@@ -9,7 +9,7 @@ from eform.relax.options import RelaxOptions
 
 RATTLE = 0.05  # Å
 FORMULA_ATOMS, SYSTEM_ATOMS = 40, 24  # the largest cells that a search tries
-MAX_EFFORT = 1000.0
+MAX_ATOMS, MAX_EFFORT = 200, 1000.0
 
 
 @dataclass(frozen=True)

@@ -27,10 +27,13 @@ def is_promising(row: Row) -> bool:
     return likely and not row.may_be_known and row.hull_distance_with_finds <= row.within
 
 
+def is_sound(row: Row) -> bool:
+    """New, and with an energy that can be trusted."""
+    return row.is_new and row.converged is not False and not row.out_of_domain
+
+
 def choose(rows: Sequence[Row], length: int) -> None:
-    """Give places to the first of these rows that are new, and whose energies can be trusted."""
-    sound = [r for r in rows if r.is_new and r.converged is not False and not r.out_of_domain]
-    for place, row in enumerate(sound[:length], 1):
+    for place, row in enumerate([*filter(is_sound, rows)][:length], 1):
         row.short_list = place
 
 

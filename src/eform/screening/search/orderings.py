@@ -20,6 +20,7 @@ from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 from eform.errors import InputError, one_line, require
 from eform.screening.search.disordered_cif import read_disordered
 from eform.screening.search.substitution import Start
+from eform.screening.settings import MAX_ATOMS
 from eform.structure.neighbors import pairs_within
 from eform.structure.record import as_crystal
 
@@ -27,7 +28,6 @@ VACANCY = 0
 TOLERANCES = (0.001, 0.005, 0.05)  # of an occupancy; each is for when the last needs too much
 RELATIVE_TOLERANCE = 0.25  # so that dopants and vacancies are neither lost nor multiplied
 NEARLY_FULL = 0.02  # fewer vacancies may be rounded away, as refinements leave that much
-MAX_CELL_ATOMS = 200
 ATOMS = 12_000  # in all the orderings, at an effort of 1
 MAX_ARRANGEMENTS = 100_000  # in one supercell, equivalent ones included
 CLOSEST = 0.5  # of the sum of two covalent radii; closer sites are one atom's split position
@@ -39,8 +39,8 @@ Mixture = dict[int, float]  # each atomic number's share of a site
 class Disordered:
     """`parent` is the primitive cell. Sites with the same occupancies form one of `mixtures`."""
 
-    def __init__(self, given: Any) -> None:
-        structure = _structure(given)
+    def __init__(self, given: Any, max_sites: int = MAX_ATOMS) -> None:
+        self.max_sites, structure = max_sites, _structure(given)
         structure.remove_oxidation_states()
         require(
             not structure.is_ordered,
@@ -55,8 +55,8 @@ class Disordered:
 
     def starts(self, effort: float, seed: int) -> tuple[list[Start], str]:
         """The distinct orderings and a special quasirandom cell; and any rounding, in words."""
-        sizes = range(1, max(MAX_CELL_ATOMS // len(self.parent), 1) + 1)
-        cause = f"no cell of up to {MAX_CELL_ATOMS} sites holds its occupancies: round them"
+        sizes = range(1, max(self.max_sites // len(self.parent), 1) + 1)
+        cause = f"no cell of up to {self.max_sites} sites holds its occupancies: round them"
         for tolerance in TOLERANCES:
             size = next((size for size in sizes if self._counts(size, tolerance)), 0)
             if not size:
@@ -150,7 +150,7 @@ class Disordered:
         mixed = sum(sum(count.values()) for count in counts if sum(map(bool, count.values())) > 1)
         if not mixed:
             return None
-        times = max(min(-(-SQS_SITES // mixed), MAX_CELL_ATOMS // (size * len(self.parent))), 1)
+        times = max(min(-(-SQS_SITES // mixed), self.max_sites // (size * len(self.parent))), 1)
         shapes, lattice = list(_supercells(size * times)), self.parent.lattice.matrix
         matrix = max(
             (shapes[index] for index in rng.permutation(len(shapes))[:300]),

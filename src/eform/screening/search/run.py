@@ -17,18 +17,17 @@ from eform.relax.constraints import content_key
 from eform.screening import short_list
 from eform.screening.job import Job
 from eform.screening.ranking import probability, rank
-from eform.screening.row import SEARCH_COLUMNS, Row
+from eform.screening.row import OF_REFERENCE, SEARCH_COLUMNS, Row
 from eform.screening.run import Refusal, Screened, conclude, open_hull, require_any
 from eform.screening.search.explore import Explorer, as_start
 from eform.screening.search.orderings import QUASIRANDOM, Disordered
-from eform.screening.search.substitution import OF_REFERENCE, Start
+from eform.screening.search.substitution import Start
 from eform.screening.search.target import parse_formula, parse_system
-from eform.screening.settings import FORMULA_ATOMS, MAX_EFFORT, SYSTEM_ATOMS
+from eform.screening.settings import FORMULA_ATOMS, MAX_ATOMS, MAX_EFFORT, SYSTEM_ATOMS
 from eform.structure.record import Crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.record import System, system_name
 
-MAX_ATOMS = 200
 KNOWN_POLYMORPHS = 6  # of the reference's, relaxed beside a formula's finds
 
 
@@ -41,7 +40,7 @@ def run_search(
     if isinstance(target, str) and not (format_of(Path(target).name) or os.sep in target):
         return _crystals(job, target.strip(), effort, max_atoms)
     is_path = isinstance(target, str | os.PathLike)
-    return _orderings(job, Path(target).expanduser() if is_path else target, effort)
+    return _orderings(job, Path(target).expanduser() if is_path else target, effort, max_atoms)
 
 
 def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Screened:
@@ -69,7 +68,7 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
         best = explorer.system(elements, effort, job.settings.within)
     require(bool(best), f"no crystal of {name} relaxed to a sound minimum: raise --effort")
     starts = [*map(as_start, best), *_known(hull, best, KNOWN_POLYMORPHS if formula else 1)]
-    rows, refused = _finish(job, hull, starts)
+    rows, _ = _finish(job, hull, starts)  # a start that fails was no input of the user's
     rows = _named([row for row in rows if row.duplicate_of is None])
     for row in rows:  # these would describe only the last of its relaxations
         row.space_group = row.steps = row.energy_drop = None
@@ -79,16 +78,17 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
             joint = row.hull_distance_with_finds or 0
             row.probability = probability(row, joint if joint > 1e-6 else row.hull_distance)
             row.rivals_known = row.rank is not None
-    screened = Screened(rows, SEARCH_COLUMNS, refused, hull, f"Search of {name}")
+    screened = Screened(rows, SEARCH_COLUMNS, [], hull, f"Search of {name}")
     return conclude(job, screened, short_list.best_first(rows))
 
 
-def _orderings(job: Job, given: Any, effort: float) -> Screened:
-    disordered = Disordered(given)
+def _orderings(job: Job, given: Any, effort: float, max_atoms: int | None) -> Screened:
+    disordered = Disordered(given, max_atoms or MAX_ATOMS)
     assert job.settings.relax
     starts, rounding = disordered.starts(effort, job.settings.relax.seed)
     hull = _open_hull(job, disordered.system)
-    job.begin({"target": content_key(starts[0][1]), "effort": float(effort), "max_atoms": None})
+    limits = {"effort": float(effort), "max_atoms": max_atoms and int(max_atoms)}
+    job.begin({"target": content_key(starts[0][1]), **limits})
     orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
     said = rounding or "no occupancy was rounded"
     say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {said}")
@@ -100,7 +100,7 @@ def _orderings(job: Job, given: Any, effort: float) -> Screened:
     # They compete with each other, wherever the hull lies.
     random = [row for row in rows if row.origin == QUASIRANDOM]
     places = max(job.settings.short_list - len(random), 1)
-    lowest = [row for row in rows if row not in random][:places]
+    lowest = [row for row in rows if row not in random and short_list.is_sound(row)][:places]
     return conclude(job, Screened(rows, SEARCH_COLUMNS, refused, hull, title), lowest + random)
 
 

@@ -12,12 +12,12 @@ from scipy.sparse import csr_array
 
 from eform.errors import printable
 from eform.screening.matching import Shape
+from eform.screening.row import OF_REFERENCE
 from eform.screening.search.target import Formula
 from eform.structure.record import Crystal
 from eform.thermo.references.record import ELEMENTS, Reference, System
 
 Start = tuple[str, Atoms]  # with its origin
-OF_REFERENCE = ", of the reference"
 SAME_PROTOTYPE = 0.12  # the gap between two fingerprints
 MAX_TEMPLATES = 3000  # looked at for one formula
 LAST_ELEMENT = 103  # of those that have a Mendeleev number
