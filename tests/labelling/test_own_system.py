@@ -57,7 +57,7 @@ def test_an_export_replaces_only_an_earlier_one(exported, tmp_path):
 @pytest.mark.parametrize(
     ("atoms", "cause"),
     [
-        (fcc111("Cu", (1, 1, 3), vacuum=6), "needs a periodic cell"),
+        (fcc111("Cu", (1, 1, 3), vacuum=6), "not periodic"),
         (bulk("Cu").repeat(6), "max_atoms=200"),
     ],
 )

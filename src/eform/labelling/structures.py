@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ase import Atoms
 
-from eform.data.reading import errors_in
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable, Row, content_digest
 from eform.errors import InputError, require
@@ -26,9 +25,7 @@ def as_data_set(paths: Sequence[Path], max_atoms: int) -> DataSet:
     """Its labels are all zero, so its frames can be exported, but not aligned."""
     rows = []
     for number, (source, atoms) in enumerate(read_structures(paths), 1):
-        with errors_in(source):
-            require(bool(atoms.pbc.all()), "a parent needs a periodic cell: give it vacuum")
-            require(len(atoms) <= max_atoms, f"it has more atoms than max_atoms={max_atoms}")
+        require(len(atoms) <= max_atoms, f"{source} has more atoms than max_atoms={max_atoms}")
         rows.append(Row(f"{number}-{atoms.get_chemical_formula()}", as_crystal(atoms), 0.0))
     digest = content_digest([int(geometry_hash(row.crystal)) for row in rows])
     return DataSet("structure files", digest, Path(), CrystalTable.from_rows(rows))
