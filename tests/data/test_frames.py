@@ -320,3 +320,23 @@ def test_cached_graphs_for_forces_are_those_built_afresh(random_data):
     network, again = random_model().network, CrystalGraph.from_arrays(cached, torch.float32)
     found, wanted = (energy_forces_virial(network, graph) for graph in (again, fresh))
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+
+
+def test_a_crystal_whose_pbc_was_forgotten_is_not_learnt_as_a_cluster(tmp_path):
+    atoms = frame(WHOLE)
+    atoms.pbc = False
+    with pytest.raises(InputError, match=r"frame 1: the atoms fill the cell.*pbc=True"):
+        frames_of(tmp_path / "a.traj", [atoms])
+    assert len(frames_of(tmp_path / "a.traj", rules=1).table) == 1
+
+
+@pytest.mark.parametrize(
+    ("key", "label"),
+    [
+        *((key, -5) for key in ("relaxed_energy", "energy_dft", "TotalEnergy", "energy_eV")),
+        *((key, -10) for key in ("relative_energy", "relaxation_energy", "energy_per_atom")),
+    ],
+)
+def test_a_cells_energy_is_known_by_its_other_names(tmp_path, key, label):
+    data = frames_of(tmp_path / "a.extxyz", [frame({key: -10.0})], label=key, frames=False)
+    assert data.table.labels == label

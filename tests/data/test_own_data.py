@@ -75,6 +75,13 @@ def test_a_bad_id_prop_names_the_row(folder, content, cause):
         ("e_form [meV/atom]", {}, ("e_form", "eV/atom", "own"), 0.003),
         ("energy (eV/atom)", {}, ("e_form", "eV/atom", "own"), 3),
         ("energy", {"per_cell": False}, ("e_form", "eV/atom", "own"), 3),
+        ("Total energy", {"label": "Total energy"}, ("energy", "eV/atom", "total"), 1.5),
+        ("activation_energy", {"unit": "eV"}, ("activation_energy", "eV", None), 3),
+        ("dH (kJ/mol/atom)", {}, ("e_form", "eV/atom", "own"), 0.0310928),
+        ("dH (meV/atom)", {"label": "dH"}, ("e_form", "eV/atom", "own"), 0.003),
+        ("target (meV/atom)", {}, ("e_form", "eV/atom", "own"), 0.003),
+        ("energy (eV/atom)", {"label": "energy"}, ("e_form", "eV/atom", "own"), 3),
+        ("Tc (K)", {"label": "Tc"}, ("Tc", "K", None), 3),
         ("energy", {"label": "energy"}, ("energy", "eV/atom", "total"), 1.5),
     ],
 )
@@ -85,7 +92,15 @@ def test_the_columns_name_says_what_the_label_is(folder, column, options, target
     assert data.table.labels == pytest.approx([label])
 
 
-@pytest.mark.parametrize(("column", "remedy"), [("total_energy", "per_cell"), ("Tc", "unit")])
+@pytest.mark.parametrize(
+    ("column", "remedy"),
+    [
+        ("total_energy", "per_cell"),
+        ("dH (kJ/mol)", "per_cell"),
+        ("Tc", "unit"),
+        ("y (GPa)", "unit"),
+    ],
+)
 def test_an_ambiguous_column_stops_a_new_run(folder, column, remedy):
     (folder / "id_prop.csv").write_text(f"id,{column}\nmp-2,3\n")
     with pytest.raises(InputError, match=f"data.{remedy}"):
@@ -159,3 +174,13 @@ def test_a_bad_parquet_row_is_named(tmp_path, change, cause):
     rows[2] |= change
     with pytest.raises(InputError, match=cause):
         table_of(write_parquet(tmp_path / "a.parquet", rows))
+
+
+@pytest.mark.parametrize("setting", [{"group": "family"}, {"pressure": "P"}, {"forces_sign": -1}])
+def test_a_setting_that_a_table_cannot_obey_is_refused(folder, setting):
+    (folder / "id_prop.csv").write_text("id,e_form,family\n007,1,metals\n")
+    parquet = write_parquet(folder / "a.parquet", toy_rows(2))
+    for path in [parquet] if "forces_sign" in setting else [parquet, folder]:
+        with pytest.raises(InputError, match=f"data.{next(iter(setting))} has no effect"):
+            table_of(path, **setting)
+        assert len(table_of(path, rules=1, **setting)) == len(table_of(path, group="id"))

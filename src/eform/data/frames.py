@@ -16,13 +16,15 @@ from eform.errors import InputError, printable, require
 from eform.io.folders import File, open_file, walk, with_members
 from eform.io.formats import OUTPUTS, format_of
 from eform.io.reader import Entry, read_entries, read_file
+from eform.structure.open_axes import check_open_axes
 from eform.structure.record import Crystal, as_crystal
 
 GROUP_KEYS = ("parent", "trajectory", "group")
 VACUUM = 15.0  # Å on each open side: far beyond any graph's radius
 # Formats that collect unrelated structures. A file of any other is taken as one calculation.
 COLLECTIONS = ("extxyz", "db", "json")
-LABELLED = ("extxyz", "traj", "db", "lammps-dump", "zip", *OUTPUTS)
+ASE_FORMATS = ("extxyz", "traj", "db")
+LABELLED = (*ASE_FORMATS, "lammps-dump", "zip", *OUTPUTS)
 
 
 def frame_files(folder: Path, rules: int) -> list[File]:
@@ -33,7 +35,7 @@ def frame_files(folder: Path, rules: int) -> list[File]:
     return [
         file
         for file in files
-        if format_of(file.path.name) in ("extxyz", "traj", "db", *OUTPUTS[:3])
+        if format_of(file.path.name) in (*ASE_FORMATS, *OUTPUTS[:3])
         and not (file.kind == "vasp-out" and any(file.path.parent.glob("vasprun.xml*")))
         and file.path.parent.resolve() == folder.resolve() / file.path.parent.relative_to(folder)
     ]
@@ -57,6 +59,8 @@ def frame_rows(
         keys |= dict.fromkeys(labels.values)
         with errors_in(place):
             energy, forces, stress = labels.energy(per_cell), labels.forces(), labels.stress()
+            if file.kind in ASE_FORMATS and settings.rules > 1:  # ASE's pbc is False until set
+                check_open_axes(as_crystal(atoms))
         has_labels = [label is not None for label in (energy, forces, stress)]
         if not any(has_labels):
             cause = f"it has no energy, forces or stress; its keys are {list(labels.values)}"

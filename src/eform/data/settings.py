@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from eform.data import matbench
+from eform.data.reading import errors_in
 from eform.defaults import default
 from eform.errors import require
 from eform.io.units import unit_size
@@ -20,7 +21,12 @@ PROPERTY_NAMES = re.compile(
 )
 # Names that say nothing: the settings alone say what such a label is.
 PLAIN_NAMES = ("target", "targets", "label", "y", "value", "prop", "property")
-CELL_ENERGY_NAMES = re.compile(r"(\w+_)?(free_|total_)?energy|toten|e_?tot(al)?", re.I)
+CELL_ENERGY_NAMES = re.compile(
+    r"([\w ]*energy|toten|e_?tot(al)?)([_ ](dft|ref|pbe|vasp|tot|total|ev))*", re.I
+)
+RELATIVE_NAMES = re.compile(
+    "form|cohes|bind|atom|hull|decomp|mix|rel(?!ax)|relaxation|ads|surf|exfol", re.I
+)
 PER_ATOM_NAMES = re.compile(r"^e_form|per_?atom|/atom", re.I)
 
 
@@ -95,22 +101,29 @@ class DataSettings:
     def for_column(self, column: str) -> "DataSettings":
         """The settings for a table's only column of labels, such as `band gap (eV)`."""
         name, _, unit = (part.strip(" )]") for part in column.replace("[", "(").partition("("))
-        if name.lower() in PLAIN_NAMES or self.label not in (None, "e_form", column):
-            return self
+        is_chosen = name.lower() in PLAIN_NAMES or self.label not in (None, "e_form", column)
+        named = self if is_chosen else replace(self, label=name or self.label)
+        if self.unit not in (None, ENERGY_UNIT):
+            return named
         is_per_atom = bool(PER_ATOM_NAMES.search(column))
-        is_settled = self.per_cell is not None or self.label == column or is_per_atom
+        is_settled = self.per_cell is not None or is_chosen or self.label == column or is_per_atom
         require(
-            is_settled or not _names_cell_energy(name.replace(" ", "_")),
+            is_settled or not _names_cell_energy(name),
             f"its column {column} may be per cell or per atom: set data.per_cell=true or false",
         )
-        named = replace(self, label=name or self.label)
-        if not unit or self.unit not in (None, ENERGY_UNIT):
+        if not unit:
             return named
-        if not named.is_energy or not (self.scale or ENERGY_NAMES.search(name)):
+        if not named.is_energy or not (self.scale or ENERGY_NAMES.search(named.label or "e_form")):
             return replace(named, unit=unit)
+        unit, says_atom = re.subn(r"(?i)\s*(/|per)\s*atom$", "", unit)
+        require(
+            "mol" not in unit.lower() or bool(says_atom) or self.per_cell is not None,
+            f"its column {column} may be per mole of atoms, of cells or of formula units: set "
+            "data.per_cell=false for atoms or true for cells, or else convert it to eV/atom",
+        )
         per_cell = False if is_per_atom and self.per_cell is None else self.per_cell
-        unit = re.sub(r"(?i)\s*(/|per)\s*atom$", "", unit)
-        return replace(named, energy_unit=self.energy_unit or unit, per_cell=per_cell)
+        with errors_in(f"its column {column} needs data.unit, if it is another property"):
+            return replace(named, energy_unit=self.energy_unit or unit, per_cell=per_cell)
 
     def target(self, per_cell: bool, is_mp2019: bool, is_class: bool) -> Target:
         """`is_mp2019` says that the file is Matbench's formation energies."""
@@ -139,5 +152,4 @@ class DataSettings:
 
 def _names_cell_energy(name: str) -> bool:
     """As ASE's `energy` does, and `dft_energy`; not `formation_energy` or `cohesive_energy`."""
-    is_relative = re.search("form|cohes|bind|atom|hull|decomp|mix|rel|ads|surf|exfol", name, re.I)
-    return bool(CELL_ENERGY_NAMES.fullmatch(name)) and not is_relative
+    return bool(CELL_ENERGY_NAMES.fullmatch(name)) and not RELATIVE_NAMES.search(name)

@@ -13,6 +13,7 @@ from eform.data.corpus import matcalc_corpus
 from eform.data.folds import stratified_test_folds
 from eform.data.id_prop import listed_rows, listings, read_id_prop
 from eform.data.reading import Reading, errors_in
+from eform.data.settings import NO_KEY
 from eform.data.settings import DataSettings as DataSettings
 from eform.data.table import CrystalTable, Row, content_digest
 from eform.data.trajectories import group_trajectories
@@ -80,6 +81,9 @@ def open_data(settings: DataSettings) -> DataSet:
 
 
 def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet:
+    _refuse(
+        settings, "group", "pressure", "forces", "forces_unit", "forces_sign", "stress", "virial"
+    )
     task, label = matbench.find_task(settings.task), settings.label or "e_form"
     digest = file_hash(path) if path.is_file() else ""
     is_official, other = digest == task.sha256, matbench.official_task(digest)
@@ -107,6 +111,7 @@ def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet
 
 
 def _open_listed(path: Path, settings: DataSettings) -> DataSet:
+    _refuse(settings, "group", "pressure")
     column, listed = read_id_prop(path, settings.label or "e_form")
     if column and settings.rules > 1 and settings.is_default_task:
         settings = settings.for_column(column)
@@ -139,6 +144,17 @@ def _open_structures(path: Path, settings: DataSettings) -> DataSet:
 
     key = [_key(digest, settings), names]
     return _cached(path.resolve().name, digest, key, read, settings, per_cell, may_group=True)
+
+
+def _refuse(settings: DataSettings, *unread: str) -> None:
+    """A setting that this kind of file cannot obey must not pass as if it did."""
+    obeyed_anyway = {"group": (NO_KEY, "id"), "forces": ("forces",), "forces_sign": (1,)}
+    for name in unread:
+        require(
+            getattr(settings, name) in (None, *obeyed_anyway.get(name, [NO_KEY]))
+            or settings.rules == 1,
+            f"data.{name} has no effect on a table: unset it, or save the rows as extended XYZ",
+        )
 
 
 def _key(digest: str, settings: DataSettings) -> list[Any]:
