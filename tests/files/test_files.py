@@ -12,6 +12,7 @@ from support import random_crystal, salt
 from eform.io import content
 from eform.io.reader import read_file, read_one, read_paths
 from eform.io.writer import write_structures
+from eform.structure.record import as_crystal
 
 CIF = """data_salt
 _cell_length_a 5.640(2)
@@ -166,3 +167,20 @@ def test_a_folder_gives_every_structure_despite_bad_ones(tmp_path):
     names = [entry.source.removeprefix(f"{tmp_path}/") for entry in entries]
     assert names == ["a.cif#1", "a.cif#2", "deep/CONTCAR", "absent.cif"]
     np.testing.assert_equal([bool(entry.error) for entry in entries], [True, False, False, True])
+
+
+def test_charge_states_of_one_element_may_share_a_site(tmp_path):
+    text = CIF.replace("Na1 Na1+ 0 0 0 1", "Fe1 Fe2+ 0 0 0 0.5\nFe2 Fe3+ 0 0 0 0.5")
+    structure = AseAtomsAdaptor.get_structure(salt())
+    structure.replace_species({"Na": {"Fe2+": 0.5, "Fe3+": 0.5}})
+    assert as_crystal(structure).formula == "FeCl"
+    for path in (saved(tmp_path, "a.cif", text), saved(tmp_path, "a.json", structure.to_json())):
+        assert as_crystal(read_one(path)).formula == "FeCl"
+    (entry,) = read_file(saved(tmp_path, "a.cif", text.replace("0 0.5\nCl", "0 0.3\nCl")))
+    assert "disordered (Fe 0.8)" in str(entry.error)
+
+
+def test_a_volume_as_the_scale_keeps_a_left_handed_cell(tmp_path):
+    text = POSCAR.replace("2.82\n0 1 1\n1 0 1", "-54\n1 0 1\n0 1 1")
+    cell = read_one(saved(tmp_path, "POSCAR", text)).cell
+    np.testing.assert_allclose(cell, [[3, 0, 3], [0, 3, 3], [3, 3, 0]])

@@ -108,3 +108,10 @@ def test_a_format_that_is_only_read_gets_another(tmp_path, held):
     assert names == ["relaxed_a.cif.gz", "relaxed_OUTCAR.extxyz", "relaxed_vasprun.extxyz"]
     with pytest.raises(InputError, match="name a file that ends in"):
         write_structures(tmp_path / "a.res", [held])
+
+
+@pytest.mark.parametrize("suffix", ["extxyz", "traj", "db"])
+def test_ids_survive_writing(tmp_path, held, suffix):
+    held.info = {"id": np.int64(7), "name": "007", "temperature": 300.0}
+    write_structures(tmp_path / f"a.{suffix}", [held])
+    assert read_one(tmp_path / f"a.{suffix}").info == held.info

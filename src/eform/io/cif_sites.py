@@ -62,8 +62,15 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         present[index] = False
     if len(bad := np.flatnonzero(present & ~np.isfinite(places.sum(axis=1) + occupancy))):
         raise InputError(f"site {names[bad[0]] or bad[0] + 1} has a value that is not a number")
+    # Charge states of one element, such as Fe2+ and Fe3+, may share a site.
+    firsts: dict[tuple[object, ...], int] = {}
+    for index in np.flatnonzero(present & (occupancy < 1 - OCCUPANCY_TOLERANCE)):
+        first = firsts.setdefault((candidates(codes[index]), *places[index].round(3)), index)
+        if first != index:
+            occupancy[first] += occupancy[index]
+            present[index] = False
     if len(partial := np.flatnonzero(present & (abs(occupancy - 1) > OCCUPANCY_TOLERANCE))):
-        site = np.flatnonzero(np.abs(places - places[partial[0]]).max(axis=1) < 1e-3)
+        site = np.flatnonzero(present & (abs(places - places[partial[0]]).max(axis=1) < 1e-3))
         mix = ", ".join(f"{(*candidates(codes[i]), codes[i])[0]} {occupancy[i]:g}" for i in site)
         name = "/".join(dict.fromkeys(names[i] for i in site))
         raise InputError(f"site {name} is disordered ({mix}): {_ORDER_IT}")

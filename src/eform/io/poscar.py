@@ -128,7 +128,7 @@ def _vectors(lines: list[list[str]]) -> np.ndarray:
 def _scale(words: list[str], cell: np.ndarray) -> np.ndarray:
     """One factor, one for each Cartesian axis, or the volume as a negative number."""
     scale = np.array([_real(word) for word in takewhile(_NUMBER.fullmatch, words[:3])])
-    if len(scale) == 1 and scale[0] < 0 and (volume := np.linalg.det(cell)):
+    if len(scale) == 1 and scale[0] < 0 and (volume := abs(np.linalg.det(cell))):
         return np.asarray(np.cbrt(-scale / volume))
     if len(scale) not in (1, 3) or (len(scale) == 3 and scale.min() <= 0):
         raise InputError("its second line needs one scale factor, or three positive ones")

@@ -84,18 +84,25 @@ def _holds_constraints(kind: str, atoms: Atoms) -> bool:
 
 
 def _content(kind: str, structures: Sequence[Atoms]) -> bytes:
+    import ase.db
     import ase.io
+    from ase.io import jsonio
 
     from eform.io.extxyz import format_extxyz
     from eform.io.pymatgen_json import format_json
 
     if kind in ("json", "extxyz"):
         return (format_json if kind == "json" else format_extxyz)(structures).encode()
-    if kind == "vasp":
-        structures = [_with_vasp_flags(atoms) for atoms in structures]
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"draft.{kind}")
-        ase.io.write(draft, list(structures), kind, **({"direct": True} if kind == "vasp" else {}))
+        if kind == "db":  # ASE's writer drops `info`, and a row's keys cannot hold all of it
+            with ase.db.connect(draft, serial=True) as database:
+                for atoms in structures:
+                    database.write(atoms, data=jsonio.decode(jsonio.encode(atoms.info)))
+        elif kind == "vasp":
+            ase.io.write(draft, _with_vasp_flags(structures[0]), kind, direct=True)
+        else:
+            ase.io.write(draft, list(structures), kind)
         return draft.read_bytes()
 
 

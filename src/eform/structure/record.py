@@ -1,7 +1,7 @@
 """A structure's records: the `Crystal` that goes in, and the `Prediction` that comes out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -91,7 +91,7 @@ def as_crystal(structure: Any) -> Crystal:
         return _from_atoms(structure)
     if hasattr(structure, "lattice") and hasattr(structure, "sites"):
         numbers = [
-            _site_number(index, {kind.symbol: share for kind, share in site.species.items()})
+            _site_number(index, [(kind.symbol, share) for kind, share in site.species.items()])
             for index, site in enumerate(structure.sites)
         ]
         lattice = structure.lattice
@@ -106,7 +106,7 @@ def crystal_from_dict(structure: Mapping[str, Any]) -> Crystal:
         cell = np.array(structure["lattice"]["matrix"], dtype=float).reshape(3, 3)
         sites = structure["sites"]
         numbers = [
-            _site_number(index, {kind["element"]: kind.get("occu", 1) for kind in site["species"]})
+            _site_number(index, [(one["element"], one.get("occu", 1)) for one in site["species"]])
             for index, site in enumerate(sites)
         ]
         fractional = np.array([site["abc"] for site in sites], dtype=float).reshape(len(sites), 3)
@@ -121,13 +121,16 @@ def crystal_from_dict(structure: Mapping[str, Any]) -> Crystal:
 def _from_atoms(atoms: Atoms) -> Crystal:
     # ASE's CIF reader keeps one element of a mixed site, and notes the rest here.
     for index, occupancy in atoms.info.get("occupancy", {}).items():
-        _site_number(int(index), occupancy)
+        _site_number(int(index), occupancy.items())
     return Crystal(
         atoms.get_atomic_numbers(), atoms.get_positions(), atoms.cell.array.copy(), atoms.get_pbc()
     )
 
 
-def _site_number(index: int, occupancy: Mapping[str, float]) -> int:
+def _site_number(index: int, species: Iterable[tuple[str, float]]) -> int:
+    occupancy: dict[str, float] = {}
+    for symbol, share in species:  # Fe2+ and Fe3+ may share a site
+        occupancy[symbol] = occupancy.get(symbol, 0) + share
     if len(occupancy) != 1 or abs(sum(occupancy.values()) - 1) > OCCUPANCY_TOLERANCE:
         shares = ", ".join(f"{symbol} {share:g}" for symbol, share in occupancy.items())
         raise InputError(
