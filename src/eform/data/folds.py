@@ -23,7 +23,7 @@ def official_test_folds(rows: int = OFFICIAL_ROWS) -> np.ndarray:
 
 def stratified_test_folds(classes: np.ndarray) -> np.ndarray:
     """Likewise under `StratifiedKFold`, which Matbench uses for its classification tasks."""
-    random, number = np.random.RandomState(OFFICIAL_SEED), _in_order_of_appearance(classes)
+    random, number = np.random.RandomState(OFFICIAL_SEED), group_numbers(classes.astype(str))
     dealt = np.arange(len(number)) % FOLDS
     folds = np.empty(len(number), dtype=np.int8)
     for one in range(number.max() + 1):
@@ -31,9 +31,10 @@ def stratified_test_folds(classes: np.ndarray) -> np.ndarray:
     return folds
 
 
-def _in_order_of_appearance(values: np.ndarray) -> np.ndarray:
-    _, first, which = np.unique(values, return_index=True, return_inverse=True)
-    return np.unique(first[which], return_inverse=True)[1]
+def grouped_test_folds(groups: np.ndarray) -> np.ndarray:
+    """The official split, drawn over whole groups."""
+    number = group_numbers(groups)
+    return np.asarray(official_test_folds(number.max() + 1)[number])
 
 
 @dataclass(frozen=True)

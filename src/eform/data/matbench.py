@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from eform.data.folds import OFFICIAL_ROWS, official_test_folds, stratified_test_folds
+from eform.data.folds import OFFICIAL_ROWS, official_test_folds
 from eform.data.json_stream import stream_items
 from eform.data.table import Row, as_label
 from eform.errors import InputError, one_line
@@ -53,13 +53,10 @@ class Task:
     def id(self, row: int) -> str:
         return f"{self.id_prefix}{row + 1:0{len(str(self.rows))}d}"
 
-    def test_ids(self, fold: int, classes: np.ndarray | None = None) -> list[str]:
-        """The folds of a classification task follow from every row's class."""
-        if self.is_class and classes is None:
+    def test_ids(self, fold: int) -> list[str]:
+        if self.is_class:
             raise ValueError(f"the folds of {self.name} depend on its labels")
-        folds = (
-            official_test_folds(self.rows) if classes is None else stratified_test_folds(classes)
-        )
+        folds = official_test_folds(self.rows)
         return [self.id(row) for row in np.flatnonzero(folds == fold).tolist()]
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eform.data.folds import FOLDS, group_numbers, official_test_folds
+from eform.data.folds import FOLDS, group_numbers, grouped_test_folds
 from eform.data.reading import errors_in
 from eform.errors import InputError
 from eform.structure.checks import check_periodic
@@ -137,18 +137,17 @@ class CrystalTable:
             numbers.frombytes(row.crystal.numbers.astype(np.uint8).tobytes())
             positions.frombytes(row.crystal.positions.astype(float).tobytes())
         _check_columns(ids, folds)
-        grouped = np.array(groups) if any(groups) else None
         return cls(
             np.array(ids),
             np.array(labels, dtype=float),
-            _test_folds(folds, grouped),
+            _test_folds(folds, np.array(groups)),
             np.asarray(cells).reshape(-1, 3, 3),
             np.array(starts),
             np.asarray(numbers),
             np.asarray(positions).reshape(-1, 3),
             _with_gaps(forces, starts[-1], np.float32),
             _with_gaps(stress, len(ids), float),
-            grouped,
+            np.array(groups) if any(groups) else None,
         )
 
     def save(self, folder: Path) -> None:
@@ -193,13 +192,10 @@ def _with_gaps(parts: dict[int, np.ndarray], length: int, dtype: type) -> np.nda
     return column
 
 
-def _test_folds(folds: list[int | None], groups: np.ndarray | None) -> np.ndarray:
-    if groups is None:
-        return official_test_folds(len(folds)) if folds[0] is None else np.array(folds, np.int8)
-    number = group_numbers(groups)
+def _test_folds(folds: list[int | None], groups: np.ndarray) -> np.ndarray:
     if folds[0] is None:
-        return np.asarray(official_test_folds(number.max() + 1)[number])
-    given = np.array(folds, dtype=np.int8)
+        return grouped_test_folds(groups)
+    given, number = np.array(folds, dtype=np.int8), group_numbers(groups)
     first = np.unique(number, return_index=True)[1]
     if len(torn := np.flatnonzero(given != given[first][number])):
         raise InputError(f"the frames of {groups[torn[0]]} have several values of test_fold")

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from eform.data.folds import FOLDS, group_numbers, official_test_folds
+from eform.data.folds import FOLDS, group_numbers, grouped_test_folds
 from eform.data.reading import Reading
 from eform.data.table import CrystalTable
 
@@ -44,8 +44,7 @@ def group_trajectories(
             "Consecutive frames of the same atoms are taken for one trajectory, which no split "
             "parts; data.group=none splits them one by one."
         )
-    number = group_numbers(np.array(groups))
-    folds = table.test_fold if states_folds else official_test_folds(number.max() + 1)[number]
+    folds = table.test_fold if states_folds else grouped_test_folds(np.array(groups))
     if blocks is not None and not states_folds:
         folds[longest] = blocks * FOLDS // BLOCKS
     return replace(table, groups=np.array(groups) if any(groups) else None, test_fold=folds)

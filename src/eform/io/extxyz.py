@@ -64,9 +64,7 @@ def parse_extxyz(lines: list[str]) -> Atoms:
         atoms.positions, atoms.cell = size * atoms.positions, size * atoms.cell.array
     along_cell = atoms.info.pop(MASK_AXES, None) == "cell"
     if atoms.constraints and atoms.cell.rank == 3:
-        flags = _move_mask_flags(atoms)
-        atoms.set_constraint()
-        fix(atoms, flags, cartesian=not along_cell)
+        fix(atoms, _move_mask_flags(atoms), cartesian=not along_cell)
     return atoms
 
 
@@ -110,7 +108,6 @@ def format_extxyz(structures: Sequence[Atoms]) -> str:
                 atoms.arrays[name] = np.array([_safe_key(word) for word in array])
         if atoms.constraints:
             cartesian = _mask_is_cartesian(original) is not False
-            atoms.set_constraint()
             fix(atoms, fixed_flags(original, cartesian)[0], cartesian=True)
             atoms.info.update({} if cartesian else {MASK_AXES: "cell"})
         if results:

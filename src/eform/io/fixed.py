@@ -7,7 +7,8 @@ SAME_DIRECTION = 0.1  # radians; a relaxation shears the cell a little
 
 
 def fix(atoms: Atoms, flags: np.ndarray, cartesian: bool = False) -> None:
-    """Hold the coordinates where `flags` [n, 3] is true: along the cell's axes, or x, y and z."""
+    """Hold only coordinates where `flags` [n, 3] is true: along the cell's axes, or x, y and z."""
+    atoms.set_constraint()
     if not flags.any():
         return
     from ase.constraints import FixAtoms, FixCartesian, FixScaled  # slow to import

@@ -43,12 +43,9 @@ def unpacked_name(name: str) -> str:
     return PurePath(name).stem if PurePath(name).suffix.lower() in COMPRESSIONS else name
 
 
-def suffix_of(name: str) -> str:
-    return PurePath(unpacked_name(name)).suffix.lower()
-
-
 def format_of(name: str) -> str | None:
-    if kind := SUFFIXES.get(suffix := suffix_of(name)) or READ_ONLY_SUFFIXES.get(suffix):
+    suffix = PurePath(unpacked_name(name)).suffix.lower()
+    if kind := SUFFIXES.get(suffix) or READ_ONLY_SUFFIXES.get(suffix):
         return kind
     as_vasp_spells_it, name = name.startswith("OUTCAR"), name.lower()
     if "poscar" in name or "contcar" in name:

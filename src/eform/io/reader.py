@@ -4,9 +4,10 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 from ase import Atoms
 
@@ -18,7 +19,18 @@ from eform.io.pymatgen_json import atoms_from_dict, structure_dicts
 from eform.structure.checks import check_geometry, check_periodic
 from eform.structure.record import as_crystal
 
-Parser = Callable[[], Atoms]
+# What cuts a format's text into structures, if it holds several, and what parses each.
+# They are imported when they are needed: `ase.io` alone takes a second.
+PARSERS = {
+    "cif": ("cif_text:split_cif", "cif:parse_cif"),
+    "mcif": ("cif_text:split_cif", "cif:parse_cif"),
+    "vasp": (None, "poscar:parse_poscar"),
+    "extxyz": ("extxyz:split_extxyz", "extxyz:parse_extxyz"),
+    "res": ("shelx:split_res", "shelx:parse_res"),
+    "espresso-in": (None, "espresso:parse_espresso_input"),
+    "lammps-data": (None, "lammps:parse_data"),
+    "lammps-dump": ("lammps:split_dump", "lammps:parse_dump"),
+}
 
 
 @dataclass(frozen=True)
@@ -91,9 +103,10 @@ def _outcomes(file: File, every_step: bool) -> Iterator[Atoms | InputError]:
     check = check_geometry if every_step else check_periodic
     # The parsers raise errors of every type on bad input.
     try:
-        for parse in _parsers(file, every_step):
+        parse, pieces = _parser_and_pieces(file, every_step)
+        for piece in pieces:
             try:
-                atoms = parse()
+                atoms = parse(piece)
                 check(as_crystal(atoms))
             except Exception as error:
                 yield _refusal(file, error)
@@ -110,7 +123,7 @@ def _refusal(file: File, error: Exception) -> InputError:
     return InputError(f"not a readable {file.kind} file: {one_line(error)}")
 
 
-def _parsers(file: File, every_step: bool) -> Iterator[Parser]:
+def _parser_and_pieces(file: File, every_step: bool) -> tuple[Callable[..., Atoms], Iterable[Any]]:
     kind = file.kind
     content = file.read() if kind else file.read(1)  # which refuses a missing or empty file
     if kind is None:
@@ -118,49 +131,21 @@ def _parsers(file: File, every_step: bool) -> Iterator[Parser]:
         raise InputError(f"it has no known format: POSCAR, a DFT code's output, LAMMPS, {names}")
     if kind == "zip":
         raise InputError("it is an archive inside an archive: unpack the outer one")
-    # Each format imports its own parser: `ase.io` alone takes a second.
-    if kind in ("cif", "mcif"):
-        from eform.io.cif import parse_cif
-        from eform.io.cif_text import split_cif
-
-        yield from (partial(parse_cif, block) for block in split_cif(as_text(content)))
-    elif kind == "vasp":
-        from eform.io.poscar import parse_poscar
-
-        yield partial(parse_poscar, as_text(content))
-    elif kind == "extxyz":
-        from eform.io.extxyz import parse_extxyz, split_extxyz
-
-        yield from (partial(parse_extxyz, frame) for frame in split_extxyz(as_text(content)))
-    elif kind == "res":
-        from eform.io.shelx import parse_res, split_res
-
-        yield from (partial(parse_res, part) for part in split_res(as_text(content)))
-    elif kind == "espresso-in":
-        from eform.io.espresso import parse_espresso_input
-
-        yield partial(parse_espresso_input, as_text(content))
-    elif kind == "json" and not _is_ase_database(record := json.loads(as_text(content))):
-        yield from (partial(atoms_from_dict, found) for found in structure_dicts(record))
-    elif kind == "lammps-data":
-        from eform.io.lammps import parse_data
-
-        yield partial(parse_data, as_text(content))
-    elif kind == "lammps-dump":
-        from eform.io.lammps import parse_dump, split_dump
-
-        yield from (partial(parse_dump, frame) for frame in split_dump(as_text(content)))
-    elif kind in formats.OUTPUTS:
+    if kind in PARSERS:
+        text, (split, parse) = as_text(content), PARSERS[kind]
+        pieces = resolve_name(f"eform.io.{split}")(text) if split else [text]
+        return resolve_name(f"eform.io.{parse}"), pieces
+    if kind in formats.OUTPUTS:
         from eform.io.calculations import last_structure, read_steps
 
         text = as_text(content, may_hold_nuls=True)  # VASP may print uninitialised bytes
         steps = read_steps(text, kind) if every_step else [last_structure(text, kind, file.source)]
-        yield from (partial(_parsed, step) for step in steps)
-    else:
-        from eform.io.ase_files import read_ase_file
+        return _parsed, steps
+    if kind == "json" and not _is_ase_database(record := json.loads(as_text(content))):
+        return atoms_from_dict, structure_dicts(record)
+    from eform.io.ase_files import read_ase_file
 
-        found = read_ase_file(as_text(content).encode() if kind == "json" else content, kind)
-        yield from (partial(_parsed, atoms) for atoms in found)
+    return _parsed, read_ase_file(as_text(content).encode() if kind == "json" else content, kind)
 
 
 def _parsed(outcome: Atoms | InputError) -> Atoms:

@@ -100,14 +100,9 @@ def _content(kind: str, structures: Sequence[Atoms]) -> bytes:
                 for atoms in structures:
                     database.write(atoms, data=jsonio.decode(jsonio.encode(atoms.info)))
         elif kind == "vasp":
-            ase.io.write(draft, _with_vasp_flags(structures[0]), kind, direct=True)
+            flagged = structures[0].copy()
+            fix(flagged, fixed_flags(flagged, cartesian=False)[0])
+            ase.io.write(draft, flagged, kind, direct=True)
         else:
             ase.io.write(draft, list(structures), kind)
         return draft.read_bytes()
-
-
-def _with_vasp_flags(atoms: Atoms) -> Atoms:
-    flagged = atoms.copy()
-    flagged.set_constraint()
-    fix(flagged, fixed_flags(atoms, cartesian=False)[0])
-    return flagged

@@ -30,15 +30,14 @@ def check_geometry(crystal: Crystal) -> None:
         (np.abs(lengths) < MAX_LENGTH).all() for lengths in (crystal.positions, crystal.cell)
     ):
         raise InputError(f"a position or lattice vector is not a number below {MAX_LENGTH:g} Å")
-    thinnest = _check_cell(crystal) if crystal.pbc.any() else np.inf
+    thinnest = _check_lattice(crystal) if crystal.pbc.any() else np.inf
     if len(crystal) > FEW_ATOMS or thinnest < 1:
         _check_local_density(crystal)
 
 
-def _check_cell(crystal: Crystal) -> float:
+def _check_lattice(crystal: Crystal) -> float:
     """Return the smallest singular value of the periodic vectors: no lattice vector is shorter."""
-    if not crystal.cell.any():
-        raise InputError("the structure has no cell")
+    check_cell(crystal)
     thinnest = np.linalg.svd(crystal.cell[crystal.pbc], compute_uv=False)[-1]
     if thinnest < 1e-6:
         raise InputError("the cell is degenerate: its vectors are zero, parallel or in one plane")
