@@ -64,7 +64,7 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         raise InputError(f"site {names[bad[0]] or bad[0] + 1} has a value that is not a number")
     # Charge states of one element, such as Fe2+ and Fe3+, may share a site.
     firsts: dict[tuple[object, ...], int] = {}
-    for index in np.flatnonzero(present & (occupancy < 1 - OCCUPANCY_TOLERANCE)):
+    for index in np.flatnonzero(present & (occupancy < 1 - OCCUPANCY_TOLERANCE)).tolist():
         first = firsts.setdefault((candidates(codes[index]), *places[index].round(3)), index)
         if first != index:
             occupancy[first] += occupancy[index]
