@@ -67,3 +67,10 @@ def test_a_parquet_file_keeps_its_forces(tmp_path, given, forces):
     pq.write_table(table, tmp_path / "a")
     (read,) = read_parquet(tmp_path / "a")
     assert (read.forces if forces is None else read.forces.tolist()) == forces
+
+
+def test_a_lone_quotation_mark_loses_no_row(tmp_path):
+    text = 'id,e_form\n# target,"2 inch\nLiF,-3.2\n# film,"3 inch\nKF,-2.9\n'
+    assert listed(tmp_path, text) == [("LiF.cif", -3.2), ("KF.vasp", -2.9)]
+    with pytest.raises(InputError, match="near line 2 is never closed"):
+        listed(tmp_path, 'id,e_form,note\nLiF,-3.2,"as grown\nKF,-2.9,\n')

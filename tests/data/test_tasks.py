@@ -132,3 +132,18 @@ def test_brackets_in_text_are_no_nesting_wherever_a_piece_ends(tmp_path_factory,
     items = [" " * shift, *[(text + "[") * 1000] * 70]
     (path := tmp_path_factory.mktemp("json") / "text.json").write_text(json.dumps(items))
     assert list(json_stream.stream_items(path, "item")) == items
+
+
+@pytest.mark.parametrize(
+    ("column", "name", "unit", "label"),
+    [
+        ("e_form", "e_form", "eV/atom", 1500),
+        ("dH (meV/atom)", "e_form", "eV/atom", 1.5),
+        ("band gap (meV)", "band gap", "meV", 1500),
+    ],
+)
+def test_the_column_of_a_users_json_says_what_its_labels_are(tmp_path, column, name, unit, label):
+    content = {"columns": ["structure", column], "data": [[STRUCTURE, 1500]]}
+    (path := tmp_path / "mine.json").write_text(json.dumps(content))
+    data = open_data(DataSettings("file", str(path)))
+    assert (data.target.name, data.target.unit, data.table.labels[0]) == (name, unit, label)

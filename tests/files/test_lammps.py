@@ -59,8 +59,9 @@ def test_the_elements_come_from_names_or_masses(tmp_path, text):
         DATA.format("Masses\n\n1 27\n2 59"),
         DUMP.format("q", 0, 0),
         DUMP.format("element", "C", "C"),
+        DUMP.format("element mass", "C 63.546", "C 63.546").replace("1 2 C", "1 1 C"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_type_is_never_guessed_to_be_an_element(tmp_path, text):
     (tmp_path / "a.data").write_text(text)

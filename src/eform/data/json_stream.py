@@ -5,6 +5,8 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,24 @@ _LEVEL_STEP[list(b"[{")], _LEVEL_STEP[list(b"]}")] = 1, -1
 
 def stream_items(path: Path, prefix: str) -> Iterator[Any]:
     """The values under an ijson `prefix`, such as `data.item`. A `.gz` file is unpacked."""
+    with _opened(path) as bounded:
+        for item in ijson.items(bounded, prefix, use_float=True):
+            bounded.item_bytes = 0
+            yield item
+
+
+def column_names(path: Path) -> list[str]:
+    """Those that pandas writes before `data`."""
+    with _opened(path) as bounded:
+        head = takewhile(lambda event: event[0] != "data", ijson.parse(bounded))
+        return [str(value) for prefix, _, value in head if prefix == "columns.item"]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["_Bounded"]:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        bounded = _Bounded(file, max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size))
         try:
-            for item in ijson.items(bounded, prefix, use_float=True):
-                bounded.item_bytes = 0
-                yield item
+            yield _Bounded(file, max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size))
         except (ijson.JSONError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"the file is truncated or not JSON: {one_line(error)}") from error
 

@@ -12,6 +12,7 @@ from eform.data.cache import cached_folder
 from eform.data.corpus import matcalc_corpus
 from eform.data.folds import stratified_test_folds
 from eform.data.id_prop import listed_rows, listings, read_id_prop
+from eform.data.json_stream import column_names
 from eform.data.reading import Reading, errors_in
 from eform.data.settings import NO_KEY
 from eform.data.settings import DataSettings as DataSettings
@@ -94,6 +95,9 @@ def _open_table(path: Path, settings: DataSettings, is_parquet: bool) -> DataSet
         digest = content_digest([digest, label])
     name = f"Matbench {task.name}" if is_official else KNOWN_FILES.get(digest, path.name)
     is_mp2019 = settings.is_default_task and (is_official or digest in KNOWN_FILES)
+    is_own_json = not (is_parquet or is_official) and settings.is_default_task
+    if is_own_json and settings.rules > 1 and len(columns := column_names(path)) == 2:
+        settings = settings.for_column(columns[1])
     per_cell = settings.divides(holds_frames=False)
 
     def read(_: Reading) -> Iterator[Row]:

@@ -47,7 +47,9 @@ def parse_dump(frame: str) -> Atoms:
     )
     if "mass" in columns:
         masses = np.array([float(row[columns.index("mass")]) for row in rows])
-        is_named |= set(_by_mass(masses)) == set(read.numbers)
+        by_mass = set(_by_mass(masses))
+        is_default = set(read.symbols) == {"C"} and by_mass != {0}
+        is_named = by_mass == set(read.numbers) or (is_named and not is_default)
     if not is_named:
         raise InputError("it does not name its elements: dump `element`, after dump_modify element")
     atoms = Atoms(read.numbers, read.positions, cell=read.cell, pbc=read.pbc)

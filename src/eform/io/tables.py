@@ -11,6 +11,7 @@ SEPARATORS = "\t;|, "  # in order of trust: a comma may be a decimal mark
 COMMENT_MARKS = ("#", "%", "!", "//")
 BOOLEANS = {"true": True, "false": False, "yes": True, "no": False}
 SAMPLE_LINES = 100
+END = "end"  # a line after the last, which an open quotation mark would swallow
 CellTest = Callable[[str], bool]
 
 
@@ -44,8 +45,15 @@ def split_table(text: str, is_key: CellTest, is_column: CellTest) -> Table:
         names = sum(len(cells) > 1 and any(map(is_column, cells)) for _, cells in sample)
         return sum(map(is_data, sample)), names, bool(sample) and len(sample[-1].cells) > 1
 
-    lines = text.split("\n")
-    rows = _split(lines, max(SEPARATORS, key=merit))
+    # A lone quotation mark in a comment would join the rows after it.
+    lines = [
+        line.replace('"', "") if line.startswith(COMMENT_MARKS) and line.count('"') % 2 else line
+        for line in text.split("\n")
+    ]
+    *rows, last = _split([*lines, END], max(SEPARATORS, key=merit))
+    if last.cells != [END]:
+        opened = last.line - sum(cell.count("\n") for cell in last.cells)
+        raise InputError(f"a quotation mark near line {opened} is never closed")
     if not rows:
         return Table(None, [])
     sound = (i for i, row in enumerate(rows) if not _is_comment(row, is_key) and is_data(row))
