@@ -4,25 +4,20 @@ from itertools import count
 from unittest.mock import Mock
 
 import pytest
-import support
 import torch
 from ase.build import bulk
-from support import read_csv, toy_rows, write_parquet
+from support import read_csv, toy_rows, toy_settings, write_parquet
 
 import eform
 from eform.data.graph_cache import GraphCache
 from eform.data.table import CrystalTable
+from eform.errors import DivergedError
 from eform.jobs.resume import only_writer
 from eform.training.config.settings import OptimizerSettings, ScheduleSettings, SpringSettings
 from eform.training.run import fold as run
 from eform.training.run.fold import train_fold
+from eform.training.run.folder import RunFolder
 from eform.training.run.monitor import Monitor
-
-
-def toy_settings(*arguments, **changes):
-    """The labels are made up, and a real potential would not believe them."""
-    settings = support.toy_settings(*arguments, **changes)
-    return replace(settings, data=replace(settings.data, check_labels=False))
 
 
 @pytest.fixture
@@ -112,6 +107,20 @@ def test_a_stopped_run_resumes_to_the_same_result(tmp_path, data, monkeypatch, u
     histories = (read_csv(tmp_path / name / "fold_0/history.csv") for name in ("whole", "stopped"))
     first, second = ([(row["steps"], row["train_mae"]) for row in rows] for rows in histories)
     assert first == second
+
+
+def test_a_run_that_diverges_keeps_its_last_sound_checkpoint(tmp_path, data, monkeypatch):
+    def spoil(self, trainer, module, optimizer):
+        if trainer.global_step == 2:
+            module.network.offsets.grad.fill_(torch.nan)
+
+    monkeypatch.setattr(Monitor, "on_before_optimizer_step", spoil)
+    settings = toy_settings(tmp_path, data, steps=1000)
+    with pytest.raises(DivergedError, match="by step 3"):
+        train_fold(replace(settings, trainer=replace(settings.trainer, checkpoint_minutes=0)))
+    saved = RunFolder(tmp_path / "fold_0").read_checkpoint()
+    assert saved["global_step"] == 2
+    assert all(weights.isfinite().all() for weights in saved["state_dict"].values())
 
 
 def test_a_wall_time_schedule_decays_to_zero(tmp_path, data, monkeypatch):

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch.nn.utils import get_total_norm
 from tqdm import tqdm
 
 from eform.errors import DivergedError
@@ -79,6 +80,12 @@ def _duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def _stop_unless(is_finite: bool, trainer: Trainer) -> None:
+    """All ranks stop together, or the others would wait for the one that stopped."""
+    if not trainer.strategy.reduce_boolean_decision(is_finite):
+        raise DivergedError(f"training diverged by step {trainer.global_step}: lower optimizer.lr")
+
+
 class Monitor(Callback):
     """`validate` gives errors by name. The history is checkpointed, so no row repeats."""
 
@@ -134,6 +141,8 @@ class Monitor(Callback):
             self._show(module.progress, seconds, None)
         trainer.should_stop = module.progress >= 1
         if trainer.should_stop or seconds - self._saved_at >= 60 * settings.checkpoint_minutes:
+            # The one checkpoint must not be replaced by a state that is of no use.
+            _stop_unless(not get_total_norm(module.parameters()).isnan(), trainer)
             trainer.save_checkpoint(self.folder.checkpoint, weights_only=False)
             self._saved_at = seconds
 
@@ -154,9 +163,7 @@ class Monitor(Callback):
         for name, errors in self._errors.items():
             row[name] = torch.stack([one.to(errors[-1].device) for one in errors]).mean().item()
         self._errors.clear()
-        # All ranks stop together, or the others would wait for the one that stopped.
-        if not trainer.strategy.reduce_boolean_decision(all(map(math.isfinite, row.values()))):
-            raise DivergedError(f"training diverged by step {row['steps']}: lower optimizer.lr")
+        _stop_unless(all(map(math.isfinite, row.values())), trainer)
         if not trainer.is_global_zero:
             return
         if validate:

@@ -110,4 +110,5 @@ def _end_with_first_rank() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(_serve())
+    # A failure while the process group is torn down would end the first rank, and its last work.
+    os._exit(_serve())
