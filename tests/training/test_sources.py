@@ -80,6 +80,20 @@ def test_a_source_brings_an_element_that_the_base_and_the_data_lack(tmp_path):
     assert metrics["sources"]["more"]["mae"] < 0.15  # 0.7 if its energy were taken for zero
 
 
+def test_every_sources_crystals_count_as_seen_and_as_within_the_domain(tmp_path):
+    settings = with_source(tmp_path, ["Pd"], {}, 1)
+    roomy = [bulk("Pd", "bcc", a) for a in np.linspace(4.0, 4.1, 12)]
+    for atoms in roomy:
+        atoms.calc = EMT()
+        atoms.get_stress()
+    ase.io.write(path := tmp_path / "roomy.extxyz", roomy)
+    source = SourceSettings(str(path), {"group": "none", "check_labels": False})
+    train_fold(replace(settings, sources={**settings.sources, "roomy": source}))
+    model = eform.load(tmp_path / "run")
+    assert "Pd-229-1" in model.model.provenance["seen"]
+    assert not any(model.notes(as_crystal(one)) for one in (roomy[5], bulk("Pd", a=3.65)))
+
+
 def test_a_source_of_forces_alone_needs_no_zero(tmp_path):
     settings = with_source(tmp_path, ["Cu", "Ni"], {}, 2, data={"label": "none", "group": "id"})
     found = train_fold(settings)["sources"]["more"]

@@ -21,6 +21,7 @@ from eform.potential.predictor import Member, Predictor
 from eform.potential.seen import structure_key
 from eform.potential.uncertainty import LEVEL, NORMAL_QUANTILE
 from eform.structure.record import Crystal, Prediction
+from eform.structure.symmetry import prototype
 from eform.training.calibration.leaks import row_hashes
 from eform.training.calibration.volumes import fit_volumes
 
@@ -51,16 +52,14 @@ def calibrate(
     """
     earlier, rows = model.calibration, np.concatenate([split.train, split.validation])
     keys = [_keys_of(*part) for part in ((table, rows), *others)]
+    own = fit_volumes(table, rows)
+    # Other sources speak only for the elements that the data set lacks.
+    ranges = [own, *(np.where(np.isnan(own), fit_volumes(*part), own) for part in others)]
+    least, most = np.stack([*ranges, earlier.get("volumes", own)], axis=1)
     calibration = {
         "seen": np.union1d(np.concatenate(keys), earlier.get("seen", rows[:0])),
-        "volumes": fit_volumes(table, rows),
+        "volumes": np.array([np.fmin.reduce(least), np.fmax.reduce(most)]),
     }
-    for part in others:  # for the elements that the data set lacks
-        own = calibration["volumes"]
-        calibration["volumes"] = np.where(np.isnan(own), fit_volumes(*part), own)
-    if "volumes" in earlier:
-        least, most = np.stack([calibration["volumes"], earlier["volumes"]], axis=1)
-        calibration["volumes"] = np.array([np.fmin(*least), np.fmax(*most)])
     sample = rows[:: -(-len(rows) // VACUUM_ROWS)]
     vacuum = np.mean([has_vacuum(table.crystal(row)) for row in sample])
     if "slabs" in earlier or vacuum >= SHARE_OF_SLABS:
@@ -71,6 +70,15 @@ def calibrate(
         return calibration
     predictor = Predictor(replace(model, calibration={}), device)
     return calibration | _error_bars(predictor, held_out or [(table, split.validation)])
+
+
+def with_prototypes(model: Model, parts: Sequence[Rows]) -> Model:
+    """The model with these rows' single-element crystals among those that it has `seen`."""
+    seen = set(model.provenance.get("seen", []))
+    for table, rows in parts:
+        elemental = rows[np.count_nonzero(table.compositions(rows), axis=1) == 1]
+        seen.update(prototype(table.crystal(row)) for row in elemental)
+    return replace(model, provenance=model.provenance | {"seen": sorted(seen)})
 
 
 def only_of(elements: list[int], table: CrystalTable, rows: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from eform.potential.predictor import Predictor
 from eform.relax.batches import relax_all
 from eform.relax.options import RelaxOptions
 from eform.structure.record import Prediction, as_crystal
-from eform.structure.symmetry import prototype
-from eform.training.calibration.fit import MIN_ROWS, calibrate, least_variance
+from eform.training.calibration.fit import MIN_ROWS, calibrate, least_variance, with_prototypes
 from eform.training.calibration.leaks import HELD_OUT, learnt_by, stage_split
 
 log = logging.getLogger(__name__)
@@ -33,21 +31,9 @@ def recalibrated(model: Model, data: DataSet, device: str = "cpu") -> Model:
     )
     split, table = training_split(model, data), data.table
     kept = {name: one for name, one in model.calibration.items() if name == HELD_OUT}
-    used = np.concatenate([split.train, split.validation])
-    elemental = used[np.count_nonzero(table.compositions(used), axis=1) == 1]
-    seen = {prototype(table.crystal(row)) for row in elemental}
-    provenance = model.provenance | {"seen": sorted(seen.union(model.provenance.get("seen", [])))}
-    model = replace(
-        model, provenance=provenance, calibration=calibrate(model, table, split, device) | kept
-    )
-    if (
-        model.provenance.get("relaxes")
-        and model.target.is_energy
-        and not table.has_forces_or_stress
-    ):
-        added = relaxing_std(Predictor(model, device), table, split.validation)
-        if added is not None:
-            model.calibration["relaxing_std"] = np.array(added)
+    model = with_prototypes(model, [(table, np.r_[split.train, split.validation])])
+    model.calibration = calibrate(model, table, split, device) | kept
+    model.calibration |= relaxing_calibration(model, table, split.validation, device)
     return model
 
 
@@ -74,6 +60,18 @@ def training_split(model: Model, data: DataSet) -> Split:
         f"error bars need {MIN_ROWS} validation rows, and the run held out {len(split.validation)}",
     )
     return split
+
+
+def relaxing_calibration(
+    model: Model, table: CrystalTable, rows: np.ndarray, device: str
+) -> dict[str, np.ndarray]:
+    """`relaxing_std`, if the model relaxes, and the rows are relaxed crystals and not frames."""
+    if table.has_forces_or_stress or not (
+        model.provenance.get("relaxes") and model.target.is_energy
+    ):
+        return {}
+    added = relaxing_std(Predictor(model, device), table, rows)
+    return {} if added is None else {"relaxing_std": np.array(added)}
 
 
 def relaxing_std(predictor: Predictor, table: CrystalTable, rows: np.ndarray) -> float | None:

@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from eform.potential.model import Model
-from eform.potential.predictor import Predictor
 from eform.potential.target import Target
 from eform.training.batches.energies import less_zero
 from eform.training.batches.frames import Frames
-from eform.training.calibration.fit import MIN_ROWS, calibrate
+from eform.training.calibration.fit import MIN_ROWS, calibrate, with_prototypes
 from eform.training.calibration.leaks import HELD_OUT, row_hashes
-from eform.training.calibration.recalibration import relaxing_std
+from eform.training.calibration.recalibration import relaxing_calibration
 from eform.training.run.plan import Plan
 from eform.training.run.start import Start
 from eform.training.run.validation import Probe
@@ -51,15 +50,9 @@ def finished_model(
         never_learnt = np.r_[never_learnt, still]
     model.calibration = bare.calibration = calibrate(bare, table, split, device, held_out, others)
     model.calibration[HELD_OUT] = np.unique(never_learnt)
-    if (
-        plan.settings.measure_relaxing
-        and model.provenance["relaxes"]
-        and not table.has_forces_or_stress
-    ):
-        added = relaxing_std(Predictor(bare, device), own.table, own.held_out)
-        if added is not None:
-            model.calibration["relaxing_std"] = np.array(added)
-    return model
+    if plan.settings.measure_relaxing:
+        model.calibration |= relaxing_calibration(bare, own.table, own.held_out, device)
+    return with_prototypes(model, [(table, np.r_[split.train, split.validation]), *others])
 
 
 def _tempered(model: Model, plan: Plan, own: Frames) -> Target:

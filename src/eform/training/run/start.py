@@ -18,7 +18,6 @@ from eform.potential.model import OWN_KIND, Model
 from eform.potential.scales import elemental_energies
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER
-from eform.structure.symmetry import prototype
 from eform.training.batches.edges import EdgeLists
 from eform.training.batches.energies import fit_zero, less_zero, on_scale, scale_shifts
 from eform.training.batches.frames import Frames
@@ -250,10 +249,7 @@ def _rows_seen(plan: Plan, sources: dict[str, Frames]) -> np.ndarray:
 
 def _provenance(plan: Plan) -> dict[str, Any]:
     settings, data, split = plan.settings, plan.data, plan.split
-    table, before = data.table, plan.base.provenance if plan.base else {}
-    used = np.concatenate([split.train, split.validation])
-    elemental = used[np.count_nonzero(table.compositions(used), axis=1) == 1]
-    seen = {prototype(table.crystal(row)) for row in elemental}
+    before = plan.base.provenance if plan.base else {}
     taught, files = list(before.get("teachers", [])), list(before.get("sources", []))
     for folders in shard_folders(settings).values():
         taught += [one for one in teachers(folders) if one not in taught]
@@ -278,7 +274,7 @@ def _provenance(plan: Plan) -> dict[str, Any]:
         "teachers": taught,
         "sources": files,
         "init_from": {key: value for key, value in before.items() if key != "seen"} or None,
-        "seen": sorted(seen.union(before.get("seen", []))),
+        "seen": before.get("seen", []),
     }
     if settings.learn_scale not in (None, data.target.scale):
         record["labels_scale"] = data.target.scale
