@@ -62,19 +62,19 @@ def test_a_mistake_gets_one_line(train, override, cause, capsys):
     assert cause in line
 
 
-def test_a_killed_run_resumes_to_the_same_weights(train, tmp_path):
-    train += ["schedule.length=60", "trainer.checkpoint_minutes=0"]
-    succeed(*train, "run_dir=whole")
+def test_a_killed_run_resumes_to_the_same_weights(train, tmp_path, command):
+    train += ["schedule.length=60", "trainer.checkpoint_minutes=0", "trainer.threads=1"]
+    command(*train, "run_dir=whole")
     kill_when(tmp_path / "killed/fold_0/checkpoint.ckpt", *train, "run_dir=killed")
-    assert "Resuming" in run_eform(*train, "run_dir=killed").stderr
+    assert "Resuming" in command(*train, "run_dir=killed")[2]
     models = [tmp_path / name / "fold_0/model.safetensors" for name in ("whole", "killed")]
     assert models[0].read_bytes() == models[1].read_bytes()
 
 
-def test_two_folds_log_to_two_wandb_runs_and_are_reported(train, tmp_path):
+def test_two_folds_log_to_two_wandb_runs_and_are_reported(train, tmp_path, command):
     succeed(*train, "logger=wandb", "logger.offline=true", "run_dir=a", "fold=0,3", "-m")
     assert len({path.name for path in tmp_path.glob("a/fold_*/wandb/offline-*/*.wandb")}) == 2
-    assert "No submission" in succeed("evaluate", "task=matbench", "run_dir=a")
+    assert "No submission" in command("evaluate", "task=matbench", "run_dir=a")[1]
     summary = json.loads((tmp_path / "a/metrics.json").read_text())
     maes = [json.loads(p.read_text())["test"]["mae"] for p in tmp_path.glob("a/*/metrics.json")]
     assert summary["mean"]["mae"] == pytest.approx(sum(maes) / 2)
@@ -82,19 +82,20 @@ def test_two_folds_log_to_two_wandb_runs_and_are_reported(train, tmp_path):
     assert "not the official Matbench file" in (tmp_path / "a/report.html").read_text()
 
 
-def test_a_killed_sweep_resumes_with_the_same_trials(train, tmp_path):
+def test_a_killed_sweep_resumes_with_the_same_trials(train, tmp_path, command):
     sweep = [*train, "sweep=optuna", "hydra.sweeper.n_trials=4"]
     sweep += ["hydra.sweeper.sampler.n_startup_trials=2"]
     kill_when(tmp_path / "runs/sweep/trial_3/fold_0/config.yaml", *sweep)
     first = tmp_path / "runs/sweep/trial_2/fold_0/model.safetensors"
     written = first.stat().st_mtime_ns
-    succeed(*sweep)
+    assert command(*sweep)[0] == 0
     assert first.stat().st_mtime_ns == written
     trials = [json.loads(p.read_text()) for p in tmp_path.glob("runs/sweep/*/*/metrics.json")]
     assert [trial["test"] for trial in trials] == [None] * 4
     best = yaml.safe_load((tmp_path / "runs/sweep/optimization_results.yaml").read_text())
     assert best["best_value"] == min(trial["validation"]["mae"] for trial in trials)
-    assert "test=false" in run_eform(*sweep, "test=true").stderr
+    with pytest.raises(SystemExit, match="test=false"):
+        command(*sweep, "test=true")
 
 
 def test_a_wandb_sweeps_command_runs(train, tmp_path):
