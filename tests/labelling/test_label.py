@@ -214,7 +214,7 @@ def test_a_student_without_forces_is_refused(folder, tmp_path):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("frames=0", "must be positive"),
+        ("frames=0", "frames=0: .* greater than 0"),
         ("fold=7", "fold must be"),
         ("mix.student=0.1", "needs student="),
         ("mix.liquid=0.1", "mix.liquid needs student="),
@@ -223,7 +223,7 @@ def test_a_student_without_forces_is_refused(folder, tmp_path):
         ("parents.layered=true", "no training row has layers"),
         ("extra_elements=[Xx]", "Xx is no element"),
         ("student_starts=[liquid]", "student_starts lists some of"),
-        ("settled=1", "settled must be"),
+        ("settled=1", "settled=1: .* less than 1"),
         ("+mix.molten=1", "mix has the kinds"),
         ("exclude=absent.xyz", "absent.xyz"),
         (f"exclude={ROOT / 'pyproject.toml'}", "pyproject.toml: "),

@@ -2,6 +2,7 @@ import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
+from eform import InputError
 from eform.cli import train
 from eform.cli.hydra_app import run_hydra, typed
 from eform.defaults import CONF
@@ -33,6 +34,19 @@ def test_the_plain_recipe_is_the_one_that_stored_submissions_name():
 def test_every_experiment_is_valid(experiment):
     config = composed(f"experiment={experiment}", "init_from=a", "teacher.shards=b")
     assert typed(RunSettings, config).teacher.folders[0].name == "b"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        *("schedule.length=inf", "schedule.unit=days", "optimizer.lr=0", "optimizer.lr=nan"),
+        *("trainer.threads=0", "springs.start=1", "replay.hot_force=0", "seed=-1"),
+        *("+teacher.repeats.a=-1", "+sources.a.force_weight=-1", "+sources.a.zero.Cu=nan"),
+    ],
+)
+def test_a_value_out_of_range_is_named(override):
+    with pytest.raises(InputError, match=f"^{override.lstrip('+')}: Input should be"):
+        typed(RunSettings, composed(override))
 
 
 def test_the_small_recipe_is_shorter_from_a_trained_model_even_in_one_multirun(tmp_path):

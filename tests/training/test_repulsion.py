@@ -15,8 +15,9 @@ from eform.training.run.fold import train_fold
 
 
 @pytest.mark.parametrize("engine", ["native", "torch"])
-def test_a_pair_must_keep_a_share_of_the_cores_push(engine):
-    batches = RepulsionBatches([1, 8, 26, 55], 12, GraphSettings(), engine)
+def test_a_pair_must_keep_a_share_of_the_cores_push(engine, monkeypatch):
+    monkeypatch.setenv("EFORM_ENGINE", engine)
+    batches = RepulsionBatches([1, 8, 26, 55], 12, GraphSettings())
     arrays = batches.draw(np.random.default_rng(0), padded=engine == "torch")
     graph = CrystalGraph.from_arrays(arrays, torch.float32)
     core = energy_forces_virial(Network(SMALL), graph)  # a new network's read-out is zero

@@ -69,9 +69,9 @@ def rank_polymorphs(config: DictConfig) -> None:
         columns += ["common_mean_spearman", "common_rows"]
     print(f"Polymorph ordering on {corpus.name}")
     print(standings.leaderboard[columns].to_string(index=False, float_format="%.4f"))
-    if doubted := standings.rows.note.count():
+    if noted := standings.rows.note.count():
         print(
-            f"warning: {doubted:,} of {len(standings.rows):,} rows are in doubt, "
+            f"warning: {noted:,} of {len(standings.rows):,} rows are in doubt, "
             "with the cause under `note` in rows.csv",
             file=sys.stderr,
         )

@@ -75,7 +75,7 @@ class Labeller:
     ) -> Family:
         """`parent` is a crystal, an atomic number with a lattice, or None for a molecule."""
         random, family = np.random.default_rng(seed), Family()
-        # Frames that a model doubts are the ones wanted.
+        # Frames outside a model's domain are the ones wanted.
         with warnings.catch_warnings(action="ignore", category=OutOfDomainWarning):
             crystal = (
                 parent if isinstance(parent, Crystal) else self._invent(family, parent, random)

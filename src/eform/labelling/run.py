@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from ase.data import atomic_numbers
 from filelock import FileLock, Timeout
+from pydantic import Field, NonNegativeInt, PositiveInt
 from tqdm import tqdm
 
 from eform.data.folds import FOLDS, split_rows
@@ -30,7 +31,6 @@ from eform.labelling.shard_file import PATTERN, DamagedShard, Shard, shard_path,
 from eform.potential.ase_potential import Potential
 
 log = logging.getLogger(__name__)
-MAX_PARENT_ATOMS = 1000
 
 
 @dataclass(frozen=True)
@@ -38,29 +38,25 @@ class LabelSettings:
     """What decides the frames; conf/label.yaml explains each."""
 
     fold: int | str
-    validation_rows: int
-    frames: int
-    shard_frames: int
-    max_atoms: int
-    seed: int
+    validation_rows: NonNegativeInt
+    frames: PositiveInt
+    shard_frames: PositiveInt
+    max_atoms: Annotated[int, Field(le=1000)]
+    seed: NonNegativeInt
     mix: dict[str, float]
     parents: ParentSettings
-    settled: float = 0.5
+    settled: Annotated[float, Field(ge=0, lt=1)] = 0.5
     student_starts: list[str] = field(default_factory=lambda: ["small"])
     extra_elements: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require(self.fold in (*range(FOLDS), "all"), f"fold must be 0 to 4 or all, not {self.fold}")
-        require(min(self.frames, self.shard_frames) > 0, "frames and shard_frames must be positive")
-        require(min(self.seed, self.validation_rows) >= 0, "seed and validation_rows are 0 or more")
-        require(self.max_atoms <= MAX_PARENT_ATOMS, f"max_atoms is at most {MAX_PARENT_ATOMS}")
         kinds, shares = (*DRAWN_KINDS, *STUDENT_KINDS), self.mix.values()
         require(set(self.mix) <= set(kinds), f"mix has the kinds {', '.join(kinds)}")
         require(
             0 < sum(shares) < np.inf and min(shares) >= 0,
             "mix needs shares of 0 or more, not all 0",
         )
-        require(0 <= self.settled < 1, "settled must be at least 0, and less than 1")
         require(
             bool(self.student_starts) and set(self.student_starts) <= set(DRAWN_KINDS),
             f"student_starts lists some of {', '.join(DRAWN_KINDS)}",

@@ -23,9 +23,9 @@ from eform.structure.neighbors import Cutoff
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 MAX_CUTOFF = 20.0  # Å
-# A cell on which a stored network must repeat itself.
-WITNESS_SITES = np.array([[0.0, 0.0, 0.0], [1.3, 1.4, 1.6]])
-WITNESS_CELL = np.array([[3.1, 0.2, 0.0], [0.1, 3.3, 0.3], [0.4, 0.0, 3.6]])
+# A cell for which a stored network must give what it gave after training.
+REFERENCE_SITES = np.array([[0.0, 0.0, 0.0], [1.3, 1.4, 1.6]])
+REFERENCE_CELL = np.array([[3.1, 0.2, 0.0], [0.1, 3.3, 0.3], [0.4, 0.0, 3.6]])
 
 
 class Adapter(nn.Module):
@@ -38,7 +38,7 @@ class Adapter(nn.Module):
     def __init__(self, kind: str, maker: Any, settings: Mapping[str, Any]) -> None:
         super().__init__()
         self.kind, self.maker, self.settings = kind, maker, dict(settings)
-        with self._blamed("cannot be built"):
+        with self._naming_errors("cannot be built"):
             self.module = maker(**settings)
         require(isinstance(self.module, nn.Module), f"{kind} must be a torch.nn.Module")
         cutoff, most = (getattr(self.module, name, None) for name in ("cutoff", "max_neighbors"))
@@ -64,7 +64,7 @@ class Adapter(nn.Module):
             ptr=nn.functional.pad(graph.nodes.cumsum(0), (1, 0)),
             num_nodes=len(graph.numbers),
         )
-        with self._blamed("failed"):
+        with self._naming_errors("failed"):
             values = self.module(batch)
         shape = list(values.shape) if isinstance(values, Tensor) else type(values).__name__
         require(
@@ -98,32 +98,32 @@ class Adapter(nn.Module):
             "and draw random numbers only if self.training",
         )
         require(together.requires_grad, f"what {self.kind} returns depends on no parameter")
-        with self._blamed("cannot be differentiated"):
+        with self._naming_errors("cannot be differentiated"):
             together.sum().backward()
         require(
             all(one.grad is None or one.grad.isfinite().all() for one in self.parameters()),
             f"the gradients of {self.kind} are NaN or infinite",
         )
         self.zero_grad()
-        with self._blamed("has a state that is not plain tensors, and cannot be saved"):
+        with self._naming_errors("has a state that is not plain tensors, and cannot be saved"):
             for tensor in self.state_dict().values():
                 tensor.cpu().numpy()
 
-    def seal(self, element: int) -> None:
-        self.witness[0], self.witness[1:] = element, self._testify(element)
+    def record_output(self, element: int) -> None:
+        self.witness[0], self.witness[1:] = element, self._reference_output(element)
 
-    def check_seal(self) -> None:
+    def check_output(self) -> None:
         """Weights also fit a class whose `forward` or `cutoff` has changed."""
         element, then = int(self.witness[0]), self.witness[1:]
         require(
-            not element or torch.allclose(self._testify(element), then, 2e-3, 2e-3),
+            not element or torch.allclose(self._reference_output(element), then, 2e-3, 2e-3),
             f"this class does not compute what {self.kind} did when it was trained: restore it "
             "from network.py in the run's folder, or train again",
         )
 
     @torch.no_grad()
-    def _testify(self, element: int) -> Tensor:
-        graph = self.graph_of([Crystal(np.full(2, element), WITNESS_SITES, WITNESS_CELL)])
+    def _reference_output(self, element: int) -> Tensor:
+        graph = self.graph_of([Crystal(np.full(2, element), REFERENCE_SITES, REFERENCE_CELL)])
         return self.eval()(graph) - self.offsets[element]
 
     @property
@@ -132,7 +132,7 @@ class Adapter(nn.Module):
         return " ".join(inspect.cleandoc(self.maker.__doc__ or "").partition("\n\n")[0].split())
 
     @contextmanager
-    def _blamed(self, what: str) -> Iterator[None]:
+    def _naming_errors(self, what: str) -> Iterator[None]:
         """Name the line of the network's own file, in the place of a traceback."""
         try:
             yield

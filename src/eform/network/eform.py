@@ -40,10 +40,6 @@ def network_inputs(graph: "CrystalGraph") -> tuple[Tensor, ...]:
     return graph.vector, graph.radius, graph.numbers, graph.sender, graph.weight, graph.batch
 
 
-def edge_basis(distance: Tensor) -> Tensor:
-    return 2 * bases.gaussians(distance, 0.11)
-
-
 class Network(nn.Module):
     kind = "eform"
 
@@ -86,30 +82,18 @@ class Network(nn.Module):
         distance = vector.square().sum(dim=-1).sqrt()
         envelope = bases.envelope(distance, radius.unsqueeze(1))
         fade = FADE * envelope
-        atoms, edges = self.embed_atoms(numbers, radius), self.edge_embedding(edge_basis(distance))
+        elements = self.element_embedding + self.table @ self.table_embedding
+        by_radius = self.radius_embedding(bases.gaussians(radius, 0.3))
+        atoms = embedding(numbers, elements) + 0.3 * by_radius
+        edges = self.edge_embedding(2 * bases.gaussians(distance, 0.11))
         angles = bases.angle_kernel(vector / distance.unsqueeze(-1), fade, self.settings.degree)
         layout = Layout(sender, weight, batch, crystals, fade, angles.to(edges.dtype))
         for block in self.blocks:
             atoms, edges = block(atoms, edges, layout)
         with torch.autocast(vector.device.type, enabled=False):
-            return self.read_out(atoms, distance, envelope, numbers, sender, weight)
-
-    def embed_atoms(self, numbers: Tensor, radius: Tensor) -> Tensor:
-        elements = self.element_embedding + self.table @ self.table_embedding
-        by_radius: Tensor = self.radius_embedding(bases.gaussians(radius, 0.3))
-        return embedding(numbers, elements) + 0.3 * by_radius
-
-    def read_out(
-        self,
-        atoms: Tensor,
-        distance: Tensor,
-        envelope: Tensor,
-        numbers: Tensor,
-        sender: Tensor,
-        weight: Tensor,
-    ) -> Tensor:
-        learned = (silu(self.readout_hidden(atoms)) * self.readout).sum(dim=-1)
-        energies = learned + self.offsets[numbers] + self._core(distance, envelope, numbers, sender)
+            learned = (silu(self.readout_hidden(atoms)) * self.readout).sum(dim=-1)
+            core = self._core(distance, envelope, numbers, sender)
+        energies = learned + self.offsets[numbers] + core
         # Padding feels its crystal's state, so it must not add to the forces.
         return torch.where(weight > 0, energies, 0)
 

@@ -66,5 +66,5 @@ def build_network(
         except (TypeError, RuntimeError) as error:
             raise InputError(f"the weights do not fit their network: {one_line(error)}") from error
         if isinstance(network, Adapter):
-            network.check_seal()
+            network.check_output()
     return network

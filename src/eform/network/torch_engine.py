@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
@@ -75,7 +74,7 @@ class TorchEngine:
             graph = graph.to(like.device)
         with torch.no_grad():
             results = (_other_pass if is_other else _own_pass)(network, graph, forces)
-        features, energies, *derivatives = map(_as_array, results)
+        features, energies, *derivatives = (one.cpu().numpy().astype(float) for one in results)
         start = 0
         for index, crystal in enumerate(crystals):
             own = slice(start, start := start + len(crystal.numbers))
@@ -105,7 +104,3 @@ def _other_pass(network: Any, graph: CrystalGraph, forces: bool) -> list[Tensor]
     """The same, with a hidden layer of no width."""
     results = network.with_forces(graph) if forces else [network(graph)]
     return [graph.weight.new_zeros(len(graph.weight), 0), *results]
-
-
-def _as_array(values: Tensor) -> np.ndarray:
-    return values.cpu().numpy().astype(float)

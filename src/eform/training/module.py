@@ -126,23 +126,24 @@ class TrainingModule(LightningModule):
         settings = self.settings
         streams = {"forces": settings.forces, "springs": settings.springs, **settings.frame_sources}
         names = [name for name in (*streams, "walls") if name in batch]
-        responses = dict(zip(names, passes.responses([batch[name] for name in names]), strict=True))
+        graphs = [batch[name] for name in names]
+        outputs = dict(zip(names, passes.each_with_forces(graphs), strict=True))
         for stream, weights in streams.items():
             if (graph := batch.get(stream)) is None:
                 continue
-            response = responses[stream]
+            output = outputs[stream]
             if stream in self.zero_names:
-                energies = response.energies + self.zero(stream)[graph.numbers]
-                response = response._replace(energies=energies)
+                energies = output.energies + self.zero(stream)[graph.numbers]
+                output = output._replace(energies=energies)
             prefix = HISTORY_NAMES.get(stream, stream)
-            terms = frame_errors(response, graph, getattr(weights, "hot_force", None))
+            terms = frame_errors(output, graph, getattr(weights, "hot_force", None))
             for name, term in terms.items():
                 weight = getattr(weights, f"{name}_weight", 0)
                 if weight or name != "relative":
                     parts.append(weight * term.weighted)
                     errors[f"{prefix}_{name}_mae".replace("train_energy", "train")] = term.error
         if (graph := batch.get("walls")) is not None:
-            error = repulsion_error(responses["walls"], graph)
+            error = repulsion_error(outputs["walls"], graph)
             parts.append(self.settings.walls.weight * error)
             errors["wall_error"] = error.detach()
         return torch.stack(parts).sum(), errors

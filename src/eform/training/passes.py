@@ -23,7 +23,7 @@ class Passes(NamedTuple):
     one_step: Callable[[], AbstractContextManager[None]] = nullcontext
     all_with_forces: Callable[[Sequence[CrystalGraph]], list[EnergyForcesVirial]] | None = None
 
-    def responses(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
+    def each_with_forces(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
         """`with_forces` of each graph, in one pass where the engine offers that."""
         if self.all_with_forces and graphs:
             return self.all_with_forces(graphs)

@@ -18,13 +18,11 @@ from eform.structure.record import Crystal
 KEPT_EDGES = 10_000_000  # 0.5 GB; all of Matbench's within 5 Å would take 8
 
 
-def atom_arrays(
-    crystals: Sequence[Crystal], graph: GraphSettings, engine: str = "auto"
-) -> dict[str, np.ndarray]:
+def atom_arrays(crystals: Sequence[Crystal], graph: GraphSettings) -> dict[str, np.ndarray]:
     """A graph with a node for each atom, as its network takes it."""
     if isinstance(graph, Cutoff):
         return edge_arrays([find_edges(crystal, graph) for crystal in crystals])
-    return atom_graph_arrays(crystals, graph, engine)
+    return atom_graph_arrays(crystals, graph)
 
 
 class EdgeLists:

@@ -12,6 +12,20 @@ from eform.structure.neighbors import GraphSettings
 from eform.training.batches.edges import EdgeLists, atom_arrays
 
 
+def labelled(
+    graph: dict[str, np.ndarray],
+    label: np.ndarray,
+    virial: np.ndarray,
+    forces: np.ndarray,
+    shape: tuple[int, int] | None,
+) -> dict[str, np.ndarray]:
+    """A graph's arrays with `label` and `virial` in eV/atom and `forces`, padded to any `shape`."""
+    if shape:
+        graph, forces = pad(graph, *shape), extend(forces, shape[0])
+        label, virial = extend(label, shape[1]), extend(virial, shape[1])
+    return {**graph, "label": label, "virial": virial, "forces": forces}
+
+
 @dataclass(frozen=True)
 class Frames:
     """A table, with the rows to learn from and those held out.
@@ -47,7 +61,7 @@ class Frames:
     def arrays(
         self, rows: np.ndarray, shape: tuple[int, int] | None = None
     ) -> dict[str, np.ndarray]:
-        """A graph's arrays with `label` and `virial` in eV/atom and `forces`, padded to `shape`."""
+        """The `labelled` graph of these rows."""
         table, sizes = self.table, self.sizes[rows]
         if self.cache:
             arrays = self.cache.arrays(rows)
@@ -59,13 +73,7 @@ class Frames:
         if table.stress is not None:
             room = np.abs(np.linalg.det(table.cells[rows])) / sizes
             virial = table.stress[rows] * room[:, None, None]
-        nodes, crystals = shape or (len(forces), len(rows))
-        return {
-            **(pad(arrays, nodes, crystals) if shape else arrays),
-            "label": extend(table.labels[rows], crystals),
-            "virial": extend(virial, crystals),
-            "forces": extend(forces, nodes),
-        }
+        return labelled(arrays, table.labels[rows], virial, forces, shape)
 
 
 class FrameBatches:

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eform.data.packing import extend, pad
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
 from eform.structure.checks import check_geometry
 from eform.structure.neighbors import Cutoff, GraphSettings
 from eform.structure.record import Crystal
 from eform.training.batches.edges import atom_arrays
+from eform.training.batches.frames import labelled
 from eform.training.config.settings import SpringSettings
 
 AT_REST_SHARE = 0.15
@@ -96,14 +96,9 @@ class MorseBatches:
     """Disturbed copies of the given training rows, in batches of one shape."""
 
     def __init__(
-        self,
-        table: CrystalTable,
-        rows: np.ndarray,
-        graph: GraphSettings,
-        settings: SpringSettings,
-        engine: str = "auto",
+        self, table: CrystalTable, rows: np.ndarray, graph: GraphSettings, settings: SpringSettings
     ) -> None:
-        self.table, self.graph, self.settings, self.engine = table, graph, settings, engine
+        self.table, self.graph, self.settings = table, graph, settings
         rows = minima(table, rows, settings)
         require(len(rows) > 0, "no training row is a minimum: set springs.enabled=false")
         self.rows = rows[table.sizes[rows] <= settings.max_atoms]
@@ -140,15 +135,8 @@ class MorseBatches:
         is_other = isinstance(self.graph, Cutoff)
         springs = self._graph_arrays(rows, disturbances, GraphSettings()) if is_other else graph
         rise, virial, forces = morse_labels(springs, disturbances, self.settings)
-        if not padded:
-            labels = self.table.labels[rows] + rise
-            return {**graph, "label": labels, "virial": virial, "forces": forces}
-        return {
-            **pad(graph, self.settings.batch_atoms, self.slots),
-            "label": extend(self.table.labels[rows] + rise, self.slots),
-            "virial": extend(virial, self.slots),
-            "forces": extend(forces, self.settings.batch_atoms),
-        }
+        shape = (self.settings.batch_atoms, self.slots) if padded else None
+        return labelled(graph, self.table.labels[rows] + rise, virial, forces, shape)
 
     def _graph_arrays(
         self, rows: list[int], disturbances: list[Disturbance], graph: GraphSettings | None = None
@@ -157,7 +145,7 @@ class MorseBatches:
         crystals = [disturbance.apply(self.table.crystal(row)) for row, disturbance in pairs]
         for crystal in crystals:
             check_geometry(crystal)
-        return atom_arrays(crystals, graph or self.graph, self.engine)
+        return atom_arrays(crystals, graph or self.graph)
 
     def _or_at_rest(self, row: int, disturbance: Disturbance) -> Disturbance:
         try:

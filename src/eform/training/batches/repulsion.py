@@ -25,7 +25,6 @@ class RepulsionBatches:
     elements: Sequence[int]
     pairs: int
     graph: GraphSettings
-    engine: str = "auto"
 
     def draw(self, rng: np.random.Generator, padded: bool) -> dict[str, np.ndarray]:
         """A graph of lone pairs along x, with the `least_push` of each in eV/Å."""
@@ -36,7 +35,7 @@ class RepulsionBatches:
             Crystal(pair, np.outer([0, length], [1, 0, 0]), np.zeros((3, 3)), np.zeros(3, bool))
             for pair, length in zip(numbers, lengths, strict=True)
         ]
-        arrays = atom_arrays(crystals, self.graph, self.engine)
+        arrays = atom_arrays(crystals, self.graph)
         if padded:
             arrays = pad(arrays, 2 * self.pairs, self.pairs)
         return {**arrays, "least_push": KEPT_SHARE * core_push(lengths, CORE_REACH * radii)}

@@ -80,8 +80,7 @@ def shard_frames(
     others = np.setdiff1d(np.arange(len(parents)), split.train)
     order = np.concatenate([split.train, others])
     if name == "teacher":
-        changed = {} if np.array_equal(labels, parents.labels, True) else {"labels": labels}
-        rows = shards.anchored_rows(folders, parents, order, **changed)
+        rows = shards.anchored_rows(folders, parents, order, labels=labels)
     else:
         count = len({(one["name"], one["weights_sha256"]) for one in shards.teachers(folders)})
         require(count == 1, f"sources.{name} has {count} teachers: make a source of each")

@@ -61,12 +61,10 @@ class FoldData(LightningDataModule):
         self._device_graphs: OnDeviceGraphs | None = None
         self.morse, self.repulsion = None, None
         self.morse_from = 0  # no batch before this one needs the Morse model
-        # Only the search needs the engine here, so a GPU's run has it too.
-        engine = "torch" if settings.trainer.engine == "torch" else "auto"
         if settings.springs.enabled:
-            self.morse = MorseBatches(own.table, own.train, own.graph, settings.springs, engine)
+            self.morse = MorseBatches(own.table, own.train, own.graph, settings.springs)
         if settings.walls.pairs:
-            self.repulsion = RepulsionBatches(elements, settings.walls.pairs, own.graph, engine)
+            self.repulsion = RepulsionBatches(elements, settings.walls.pairs, own.graph)
         self.sources = {
             name: FrameBatches((sources or {})[name], terms.batch_atoms, [settings.seed, stream])
             for stream, (name, terms) in enumerate(settings.frame_sources.items(), 3)

@@ -1,11 +1,23 @@
-"""Everything that a run can be told. `conf/` gives the values and explains them."""
+"""Everything that a run can be told. `conf/` gives the values and explains them.
 
-import math
+The command checks each value against its annotation.
+"""
+
+# ruff: noqa: RUF009  # `default` gives numbers and text, which are safe to share
+
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from ase.data import chemical_symbols
+from pydantic import (
+    Field,
+    FiniteFloat,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from eform.data.folds import FOLDS
 from eform.data.sources import DataSettings
@@ -18,80 +30,50 @@ from eform.structure.neighbors import GraphSettings
 
 # The names that a step's batch and the history have for their own parts.
 RESERVED_NAMES = {"energies", "forces", "springs", "spring", "walls", "teacher", "replay", "train"}
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
 class ScheduleSettings:
-    length: float = default("schedule.length")
-    unit: str = default("schedule.unit")
-    warmup_steps: int = default("schedule.warmup_steps")
-    power: float = default("schedule.power")
-
-    def __post_init__(self) -> None:
-        units = ("steps", "epochs", "minutes")
-        require(self.unit in units, "schedule.unit must be steps, epochs or minutes")
-        require(0 < self.length < float("inf"), "schedule.length must be positive")
-        require(self.warmup_steps >= 0, "schedule.warmup_steps must not be negative")
-        require(self.power > 0, "schedule.power must be positive")
+    length: Annotated[FiniteFloat, Field(gt=0)] = default("schedule.length")
+    unit: Literal["steps", "epochs", "minutes"] = default("schedule.unit")
+    warmup_steps: NonNegativeInt = default("schedule.warmup_steps")
+    power: PositiveFloat = default("schedule.power")
 
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    lr: float = default("optimizer.lr")
-    weight_decay: float = default("optimizer.weight_decay")
-    batch_nodes: int = default("optimizer.batch_nodes")
-    full_rate_nodes: int = default("optimizer.full_rate_nodes")
-    adam_factor: float = default("optimizer.adam_factor")
+    lr: PositiveFloat = default("optimizer.lr")
+    weight_decay: NonNegativeFloat = default("optimizer.weight_decay")
+    batch_nodes: Annotated[int, Field(ge=4)] = default("optimizer.batch_nodes")
+    full_rate_nodes: PositiveInt = default("optimizer.full_rate_nodes")
+    adam_factor: PositiveFloat = default("optimizer.adam_factor")
     whiten: bool = default("optimizer.whiten")
-    min_batches: int = default("optimizer.min_batches")
-    name: str = default("optimizer.name")
-    batch_crystals: int | None = default("optimizer.batch_crystals")
-
-    def __post_init__(self) -> None:
-        require(self.name in ("muon", "adamw"), "optimizer.name must be muon or adamw")
-        is_positive = self.batch_crystals is None or self.batch_crystals >= 1
-        require(is_positive, "optimizer.batch_crystals must be positive")
-        require(self.lr > 0, "optimizer.lr must be positive")
-        require(self.weight_decay >= 0, "optimizer.weight_decay must not be negative")
-        require(self.batch_nodes >= 4, "optimizer.batch_nodes must be at least 4")
-        require(self.full_rate_nodes >= 1, "optimizer.full_rate_nodes must be positive")
-        require(self.adam_factor > 0, "optimizer.adam_factor must be positive")
-        require(self.min_batches >= 0, "optimizer.min_batches must not be negative")
+    min_batches: NonNegativeInt = default("optimizer.min_batches")
+    name: Literal["muon", "adamw"] = default("optimizer.name")
+    batch_crystals: PositiveInt | None = default("optimizer.batch_crystals")
 
 
 @dataclass(frozen=True)
 class LossSettings:
-    smooth: float = default("loss.smooth")
-    forgive: float | None = default("loss.forgive")
+    smooth: NonNegativeFloat = default("loss.smooth")
+    forgive: PositiveFloat | None = default("loss.forgive")
     squared: bool = default("loss.squared")
-
-    def __post_init__(self) -> None:
-        require(self.smooth >= 0, "loss.smooth must not be negative")
-        require(self.forgive is None or self.forgive > 0, "loss.forgive must be positive")
 
 
 @dataclass(frozen=True)
 class TrainerSettings:
-    accelerator: str = default("trainer.accelerator")
-    devices: int = default("trainer.devices")
-    num_nodes: int = default("trainer.num_nodes")
-    precision: str = default("trainer.precision")
+    accelerator: Literal["auto", "cpu", "cuda"] = default("trainer.accelerator")
+    devices: PositiveInt = default("trainer.devices")
+    num_nodes: PositiveInt = default("trainer.num_nodes")
+    precision: Literal["auto", "bf16", "fp32"] = default("trainer.precision")
     compile: bool = default("trainer.compile")
-    threads: int | None = default("trainer.threads")
-    workers: int | None = default("trainer.workers")
-    validations: int = default("trainer.validations")
+    threads: PositiveInt | None = default("trainer.threads")
+    workers: NonNegativeInt | None = default("trainer.workers")
+    validations: PositiveInt = default("trainer.validations")
     checkpoint_minutes: float = default("trainer.checkpoint_minutes")
     cuda_graphs: bool = default("trainer.cuda_graphs")
     engine: str = default("trainer.engine")
-
-    def __post_init__(self) -> None:
-        accelerators, precisions = ("auto", "cpu", "cuda"), ("auto", "bf16", "fp32")
-        require(self.accelerator in accelerators, "trainer.accelerator must be auto, cpu or cuda")
-        require(self.precision in precisions, "trainer.precision must be auto, bf16 or fp32")
-        for name in ("devices", "num_nodes", "threads", "validations"):
-            value = getattr(self, name)
-            require(value is None or value >= 1, f"trainer.{name} must be positive")
-        require((self.workers or 0) >= 0, "trainer.workers must not be negative")
 
 
 @dataclass(frozen=True)
@@ -99,70 +81,51 @@ class SpringSettings:
     """The Morse model around each minimum. `enabled=None` leaves the choice to the run."""
 
     enabled: bool | None = False
-    batch_atoms: int = default("springs.batch_atoms")
-    max_atoms: int = default("springs.max_atoms")
-    elemental_share: float = default("springs.elemental_share")
-    stiffness: float = default("springs.stiffness")
-    floor: float = default("springs.floor")
-    bulk: float = default("springs.bulk")
-    rattle: float = default("springs.rattle")
-    shear: float = default("springs.shear")
-    strain: float = default("springs.strain")
-    energy_weight: float = default("springs.energy_weight")
-    force_weight: float = default("springs.force_weight")
-    virial_weight: float = default("springs.virial_weight")
-    max_force: float | None = default("springs.max_force")
-    start: float = default("springs.start")
+    batch_atoms: PositiveInt = default("springs.batch_atoms")
+    max_atoms: PositiveInt = default("springs.max_atoms")
+    elemental_share: Share = default("springs.elemental_share")
+    stiffness: NonNegativeFloat = default("springs.stiffness")
+    floor: NonNegativeFloat = default("springs.floor")
+    bulk: NonNegativeFloat = default("springs.bulk")
+    rattle: NonNegativeFloat = default("springs.rattle")
+    shear: NonNegativeFloat = default("springs.shear")
+    strain: NonNegativeFloat = default("springs.strain")
+    energy_weight: NonNegativeFloat = default("springs.energy_weight")
+    force_weight: NonNegativeFloat = default("springs.force_weight")
+    virial_weight: NonNegativeFloat = default("springs.virial_weight")
+    max_force: NonNegativeFloat | None = default("springs.max_force")
+    start: Share = default("springs.start")
 
     def __post_init__(self) -> None:
-        require(
-            1 <= self.max_atoms <= self.batch_atoms,
-            "springs.max_atoms must lie between 1 and springs.batch_atoms",
-        )
-        require(0 <= self.elemental_share < 1, "springs.elemental_share must be from 0 to below 1")
-        require(0 <= self.start < 1, "springs.start must be from 0 to below 1")
-        values = [value for value in vars(self).values() if value is not None]
-        require(min(values) >= 0, "no setting in springs may be negative")
+        require(self.max_atoms <= self.batch_atoms, "springs.max_atoms exceeds springs.batch_atoms")
 
 
 @dataclass(frozen=True)
 class RepulsionSettings:
-    pairs: int = default("walls.pairs")
-    weight: float = default("walls.weight")
-
-    def __post_init__(self) -> None:
-        require(min(self.pairs, self.weight) >= 0, "no setting in walls may be negative")
+    pairs: NonNegativeInt = default("walls.pairs")
+    weight: NonNegativeFloat = default("walls.weight")
 
 
 @dataclass(frozen=True)
 class ForceSettings:
-    energy_weight: float = default("forces.energy_weight")
-    force_weight: float = default("forces.force_weight")
-    virial_weight: float = default("forces.virial_weight")
-    relative_weight: float = default("forces.relative_weight")
-    hot_force: float | None = default("forces.hot_force")
-
-    def __post_init__(self) -> None:
-        _check_terms(self, "forces")
+    energy_weight: NonNegativeFloat = default("forces.energy_weight")
+    force_weight: NonNegativeFloat = default("forces.force_weight")
+    virial_weight: NonNegativeFloat = default("forces.virial_weight")
+    relative_weight: NonNegativeFloat = default("forces.relative_weight")
+    hot_force: PositiveFloat | None = default("forces.hot_force")
 
 
 @dataclass(frozen=True)
 class TeacherSettings:
     shards: list[str] | str = field(default_factory=list)
-    batch_atoms: int = default("teacher.batch_atoms")
-    held_out: float = default("teacher.held_out")
-    energy_weight: float = default("teacher.energy_weight")
-    force_weight: float = default("teacher.force_weight")
-    virial_weight: float = default("teacher.virial_weight")
-    relative_weight: float = default("teacher.relative_weight")
-    hot_force: float | None = default("teacher.hot_force")
-    repeats: dict[str, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        _check_terms(self, "teacher")
-        require(self.batch_atoms >= 1, "teacher.batch_atoms must be positive")
-        require(min(self.repeats.values(), default=0) >= 0, "teacher.repeats must not be negative")
-        require(0 <= self.held_out < 1, "teacher.held_out must be from 0 to below 1")
+    batch_atoms: PositiveInt = default("teacher.batch_atoms")
+    held_out: Share = default("teacher.held_out")
+    energy_weight: NonNegativeFloat = default("teacher.energy_weight")
+    force_weight: NonNegativeFloat = default("teacher.force_weight")
+    virial_weight: NonNegativeFloat = default("teacher.virial_weight")
+    relative_weight: NonNegativeFloat = default("teacher.relative_weight")
+    hot_force: PositiveFloat | None = default("teacher.hot_force")
+    repeats: dict[str, NonNegativeFloat] = field(default_factory=dict)
 
     @property
     def folders(self) -> list[Path]:
@@ -179,63 +142,49 @@ class SourceSettings:
 
     path: str | None = None
     data: dict[str, str | float | bool | None] = field(default_factory=dict)
-    zero: dict[str, float] = field(default_factory=dict)
-    batch_atoms: int = 128
-    held_out: float = 0.1
-    energy_weight: float = 0.5
-    force_weight: float = 0.5
-    virial_weight: float = 0.15
-    relative_weight: float = 0.0
-    hot_force: float | None = 3.0
+    zero: dict[str, FiniteFloat] = field(default_factory=dict)
+    batch_atoms: PositiveInt = 128
+    held_out: Share = 0.1
+    energy_weight: NonNegativeFloat = 0.5
+    force_weight: NonNegativeFloat = 0.5
+    virial_weight: NonNegativeFloat = 0.15
+    relative_weight: NonNegativeFloat = 0.0
+    hot_force: PositiveFloat | None = 3.0
 
     def __post_init__(self) -> None:
-        _check_terms(self, "a source")
-        require(self.batch_atoms >= 1, "a source's batch_atoms must be positive")
-        require(0 <= self.held_out < 1, "a source's held_out must be from 0 to below 1")
         unknown = self.data.keys() - {one.name for one in fields(DataSettings)}
         require(not unknown, f"a source's data has no setting {', '.join(sorted(unknown))}")
-        for symbol, energy in self.zero.items():
+        for symbol in self.zero:
             require(symbol in chemical_symbols[1:], f"a source's zero has {symbol}: no element")
-            require(math.isfinite(energy), f"a source's zero of {symbol} must be a number of eV")
 
 
 @dataclass(frozen=True)
 class ReplaySettings:
     enabled: bool | None = default("replay.enabled")
     path: str | None = default("replay.path")
-    frames: int = default("replay.frames")
-    batch_atoms: int = default("replay.batch_atoms")
-    energy_weight: float = default("replay.energy_weight")
-    force_weight: float = default("replay.force_weight")
-    virial_weight: float = default("replay.virial_weight")
-    relative_weight: float = default("replay.relative_weight")
-    hot_force: float | None = default("replay.hot_force")
-    rattle: float = default("replay.rattle")
-
-    def __post_init__(self) -> None:
-        _check_terms(self, "replay")
-        require(min(self.frames, self.batch_atoms) >= 1, "replay's sizes must be positive")
+    frames: PositiveInt = default("replay.frames")
+    batch_atoms: PositiveInt = default("replay.batch_atoms")
+    energy_weight: NonNegativeFloat = default("replay.energy_weight")
+    force_weight: NonNegativeFloat = default("replay.force_weight")
+    virial_weight: NonNegativeFloat = default("replay.virial_weight")
+    relative_weight: NonNegativeFloat = default("replay.relative_weight")
+    hot_force: PositiveFloat | None = default("replay.hot_force")
+    rattle: NonNegativeFloat = default("replay.rattle")
 
 
 FrameSettings = TeacherSettings | SourceSettings | ReplaySettings
-
-
-def _check_terms(terms: ForceSettings | FrameSettings, name: str) -> None:
-    weights = [value for key, value in vars(terms).items() if key.endswith("_weight")]
-    require(min(weights) >= 0, f"no weight in {name} may be negative")
-    require(terms.hot_force is None or terms.hot_force > 0, f"hot_force in {name} must be positive")
 
 
 @dataclass(frozen=True)
 class RunSettings:
     run_dir: str
     fold: int | str = default("fold")
-    seed: int = default("seed")
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = default("seed")
     test: bool = default("test")
-    validation_rows: int = default("validation_rows")
+    validation_rows: NonNegativeInt = default("validation_rows")
     refit: bool = default("refit")
     init_from: str | None = default("init_from")
-    symmetry: float = default("symmetry")
+    symmetry: NonNegativeFloat = default("symmetry")
     data: DataSettings = field(default_factory=DataSettings)
     graph: GraphSettings = field(default_factory=GraphSettings)
     model: NetworkSettings = field(default_factory=NetworkSettings)
@@ -243,7 +192,7 @@ class RunSettings:
     optimizer: OptimizerSettings = field(default_factory=OptimizerSettings)
     springs: SpringSettings = field(default_factory=SpringSettings)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
-    members: int = default("members")
+    members: PositiveInt = default("members")
     priors: bool = default("priors")
     forces: ForceSettings = field(default_factory=ForceSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
@@ -263,10 +212,6 @@ class RunSettings:
         )
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
         require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
-        require(0 <= self.seed < 2**32, "seed must be from 0 to 2³² − 1")
-        require(self.validation_rows >= 0, "validation_rows must not be negative")
-        require(self.symmetry >= 0, "symmetry must not be negative")
-        require(self.members >= 1, "members must be positive")
         require(bool(self.init_from) or not self.replay.enabled, "replay needs init_from")
         require(self.learn_scale in (None, *SCALES), f"learn_scale is one of {', '.join(SCALES)}")
         for name in self.sources:

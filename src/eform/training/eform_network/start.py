@@ -34,7 +34,7 @@ def starting_networks(
         ]
         networks = [without_cell_mean(network, batches) for network in networks]
     further = range(len(networks), settings.members)
-    return networks + [_shaken(networks[member % len(networks)]) for member in further]
+    return networks + [_perturbed(networks[member % len(networks)]) for member in further]
 
 
 def reset_head(network: Network) -> None:
@@ -58,7 +58,7 @@ def shift_energies(network: Network, shifts: np.ndarray) -> None:
     network.offsets.data += torch.tensor(shifts).float()
 
 
-def _shaken(network: Network) -> Network:
+def _perturbed(network: Network) -> Network:
     """All members take the same batches, so exact copies would stay alike."""
     copy = deepcopy(network)
     for weight in copy.blocks.parameters():

@@ -51,7 +51,7 @@ def class_term(logits: Tensor, graph: CrystalGraph) -> Term:
 
 
 def frame_errors(
-    response: EnergyForcesVirial, graph: CrystalGraph, hot_force: float | None = None
+    output: EnergyForcesVirial, graph: CrystalGraph, hot_force: float | None = None
 ) -> dict[str, Term]:
     """Energy and virial in eV/atom, and force in eV/Å, as lengths, which no rotation changes.
 
@@ -63,12 +63,12 @@ def frame_errors(
     mean_square = energy_per_atom(graph.forces.nan_to_num().square().mean(dim=1), graph)
     weight = (1 + mean_square / hot_force**2).rsqrt() if hot_force else torch.ones_like(graph.label)
     per_size = (mean_square + SMALL_FORCE**2).rsqrt()
-    energy = energy_per_atom(response.energies, graph).unsqueeze(1)
-    virial = response.virial.flatten(1) / atoms.unsqueeze(1)
-    relative = _term(response.forces, graph.forces, is_atom, per_size[graph.batch]).weighted
+    energy = energy_per_atom(output.energies, graph).unsqueeze(1)
+    virial = output.virial.flatten(1) / atoms.unsqueeze(1)
+    relative = _term(output.forces, graph.forces, is_atom, per_size[graph.batch]).weighted
     return {
         "energy": _term(energy, graph.label.unsqueeze(1), is_frame, weight),
-        "force": _term(response.forces, graph.forces, is_atom, weight[graph.batch]),
+        "force": _term(output.forces, graph.forces, is_atom, weight[graph.batch]),
         "virial": _term(virial, graph.virial.flatten(1), is_frame, weight),
         "relative": Term(relative.detach(), relative),
     }
@@ -81,8 +81,8 @@ def _term(predicted: Tensor, label: Tensor, is_real: Tensor, weight: Tensor) -> 
     return Term(errors.detach().sum() / count, (errors * weight).sum() / count)
 
 
-def repulsion_error(response: EnergyForcesVirial, graph: CrystalGraph) -> Tensor:
+def repulsion_error(output: EnergyForcesVirial, graph: CrystalGraph) -> Tensor:
     """The share of its `least_push` that a pair lacks, on average."""
-    push = response.forces[1 : 2 * len(graph.least_push) : 2, 0]
+    push = output.forces[1 : 2 * len(graph.least_push) : 2, 0]
     error: Tensor = (1 - push / graph.least_push).relu().mean()
     return error

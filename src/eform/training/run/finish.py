@@ -19,7 +19,7 @@ from eform.training.run.validation import Probe
 
 log = logging.getLogger(__name__)
 MOST_DRIFT = 0.05  # eV/atom from the starting model, on replay's held-out frames
-SURENESS = np.geomspace(0.1, 2, 60)
+LOGIT_FACTORS = np.geomspace(0.1, 2, 60)
 
 
 def finished_model(
@@ -34,9 +34,9 @@ def finished_model(
     table, split = plan.data.table, plan.split
     model = replace(model, elements=_elements(model, plan, start, drift))
     for network in model.networks if model.other_kinds else ():
-        network.seal(start.elements[-1])
+        network.record_output(start.elements[-1])
     if model.target.is_class and len(start.own.held_out) >= MIN_ROWS:
-        model.target = _tempered(model, plan, start.own)
+        model.target = _temperature_scaled(model, plan, start.own)
     # The labels of `start` are the networks' own, without the reference energies.
     bare, own = replace(model, reference_energies=None), start.own
     held_out, others = [(own.table, own.held_out)], []
@@ -55,13 +55,13 @@ def finished_model(
     return with_prototypes(model, [(table, np.r_[split.train, split.validation]), *others])
 
 
-def _tempered(model: Model, plan: Plan, own: Frames) -> Target:
+def _temperature_scaled(model: Model, plan: Plan, own: Frames) -> Target:
     """Training leaves a classifier too sure: its log-odds are scaled to fit the validation rows."""
     target, labels = model.target, own.table.labels[own.held_out]
     found = Probe(model.networks, plan.settings).values(target, own, own.held_out)
-    logits = np.outer(SURENESS, 2 * np.arctanh((2 * found - 1) * (1 - 1e-12)))
+    logits = np.outer(LOGIT_FACTORS, 2 * np.arctanh((2 * found - 1) * (1 - 1e-12)))
     labels = (labels * len(labels) + 1) / (len(labels) + 2)  # Platt's: few rows prove no certainty
-    best = SURENESS[(np.logaddexp(0, logits) - labels * logits).sum(axis=1).argmin()]
+    best = LOGIT_FACTORS[(np.logaddexp(0, logits) - labels * logits).sum(axis=1).argmin()]
     return replace(target, spread=target.spread * float(best))
 
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 MakeLogger = Callable[[RunFolder], Logger]
 
 
-@hardware.keeping_torch_modes()
+@hardware.without_tf32()  # which an earlier fold in this process may have turned on
 def train_fold(
     settings: RunSettings,
     make_logger: MakeLogger | None = None,
@@ -64,19 +64,16 @@ def train_fold(
             module, last = _fit(trainer, accelerator, plan, start)
         if not trainer.is_global_zero:
             return None
-        with hardware.matmul_precision("highest"):
+        with hardware.without_tf32():
             record = _finish(accelerator, plan, start, module, last)
         write_json(folder.metrics, record)
+        final = {
+            f"{prefix}_{name}": record[rows][name]
+            for prefix, rows in (("final_val", "validation"), ("test", "test"))
+            for name in ("mae", "log_loss", "rocauc")
+            if record[rows] and record[rows].get(name) is not None
+        }
         for logger in trainer.loggers:
-            final = {
-                f"{prefix}_{name}": scores[name]
-                for prefix, scores in (
-                    ("final_val", record["validation"]),
-                    ("test", record["test"]),
-                )
-                for name in ("mae", "log_loss", "rocauc")
-                if scores and scores.get(name) is not None
-            }
             logger.log_metrics(final)
         return record
 

@@ -63,7 +63,8 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
     if asked is None:
         asked = changes(flatten(asdict(RunSettings(""))), flatten(asdict(settings)))
     named = {name: source for name, source in settings.sources.items() if source.path}
-    settings, folder = replace(settings, sources=named), folder_of(settings)
+    settings = replace(settings, sources=named)
+    folder = RunFolder.of_fold(settings.run_dir, settings.fold)
     stored = folder.stored_config()
     earlier = stored or _other_fold(settings, folder, asked)
     if earlier:
@@ -128,10 +129,6 @@ def _base(start: Path, settings: RunSettings) -> Model:
         f"init_from holds the network {kind}, and not {settings.kind}: leave one of them out",
     )
     return base
-
-
-def folder_of(settings: RunSettings) -> RunFolder:
-    return RunFolder.of_fold(settings.run_dir, settings.fold)
 
 
 def _with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:

@@ -50,9 +50,9 @@ class Probe:
         """
         energy, force, by_frame = [], [], []
         for _, graph in self._graphs(frames, frames.held_out):
-            responses = [passes.with_forces(graph) for passes in self.passes]
-            energies = torch.stack([one.energies for one in responses]).mean(dim=0)
-            forces = torch.stack([one.forces for one in responses]).mean(dim=0)
+            outputs = [passes.with_forces(graph) for passes in self.passes]
+            energies = torch.stack([one.energies for one in outputs]).mean(dim=0)
+            forces = torch.stack([one.forces for one in outputs]).mean(dim=0)
             values = energy_per_atom(energies + zero[graph.numbers], graph)
             energy.append((values - graph.label).abs())
             force.append((forces - graph.forces).abs().mean(dim=1))
