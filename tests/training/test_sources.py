@@ -186,6 +186,9 @@ def test_repeats_set_how_often_a_teachers_frames_are_due(tmp_path):
     plain, changed = epoch({}), epoch({"labels": 3, "labels/rest": 0})
     assert "rest" in plain
     assert sorted(changed) == sorted(3 * [kind for kind in plain if kind != "rest"])
+    for path_or_slip in ("format_1/labels", "labels/rset", "label"):
+        with pytest.raises(eform.InputError, match=rf"{path_or_slip} matches no frame.*\(labels\)"):
+            epoch({path_or_slip: 3})
 
 
 def test_the_universal_recipe_is_one_command(tmp_path, random_model_path):

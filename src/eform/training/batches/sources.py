@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from eform.data.sources import DataSet, DataSettings, open_data
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
 from eform.labelling import shards
+from eform.labelling.disturb import DRAWN_KINDS
+from eform.labelling.family import STUDENT_KINDS
 from eform.network.native_graph import atom_graph_arrays
 from eform.potential.named import file_hash
 from eform.potential.scales import SCALES
@@ -114,11 +116,29 @@ def shard_frames(
     return replace(frames, train=train, held_out=held_out, repeats=repeats)
 
 
+def check_repeats(folders: Sequence[Path], asked: Collection[str]) -> None:
+    """A recipe may name folders that are not in use, but the command's own names must count."""
+    names = list(dict.fromkeys(_folder_names(folders)))
+    kinds = ("rest", "settled", *DRAWN_KINDS, *STUDENT_KINDS)
+    known = {*names, *(f"{name}/{kind}" for name in names for kind in kinds)}
+    for key in asked:
+        require(
+            not key.startswith("teacher.repeats.") or key.split(".", 2)[2] in known,
+            f"{key} matches no frame: it takes FOLDER or FOLDER/KIND, where FOLDER is the last "
+            f"part of a path in teacher.shards ({', '.join(names)})",
+        )
+
+
+def _folder_names(folders: Sequence[Path]) -> list[str]:
+    """Of each shard."""
+    return [path.resolve().parent.name for path in shards.shard_paths(folders)]
+
+
 def _repeats(
     table: CrystalTable, folders: Sequence[Path], chosen: Mapping[str, float]
 ) -> np.ndarray:
     """Each frame's entry in `chosen`: that of FOLDER/KIND, or else of FOLDER, or else 1."""
-    of_shard = [path.resolve().parent.name for path in shards.shard_paths(folders)]
+    of_shard = _folder_names(folders)
     repeats, atoms = np.empty(len(table)), dict.fromkeys(of_shard, 0.0)
     for row, (name, size) in enumerate(zip(table.ids, table.sizes.tolist(), strict=True)):
         _, shard, _, kind = name.split("-")

@@ -26,7 +26,13 @@ from eform.potential.model import OWN_KIND, Model
 from eform.potential.named import file_hash, is_name
 from eform.potential.scales import SCALES
 from eform.training.batches.morse import minima
-from eform.training.batches.sources import open_files, shard_folders, shards_digest, source_settings
+from eform.training.batches.sources import (
+    check_repeats,
+    open_files,
+    shard_folders,
+    shards_digest,
+    source_settings,
+)
 from eform.training.calibration.leaks import with_unseen_validation
 from eform.training.config.settings import RunSettings
 from eform.training.other_network import new_network, own_code, without_own_settings
@@ -102,6 +108,7 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
         decided = {key: then[key] for key in LEFT_TO_THE_DATA if now[key] is None}
         settings = _with_values(settings, decided)
     else:
+        check_repeats(settings.teacher.folders, asked)
         check_labels(data, split.train, settings.data, base)
         for name, file in files.items():
             _check_source(name, file, settings, base)
