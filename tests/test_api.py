@@ -18,7 +18,7 @@ from support import FROZEN_MODEL, ROOT, random_model, read_csv, salt
 import eform
 from eform import progress
 from eform.potential.domain import TOO_DENSE, OutOfDomainWarning
-from eform.potential.target import TOTAL_ENERGY, Target
+from eform.potential.target import Target
 
 EXAMPLES = ROOT / "examples"
 REFERENCE = EXAMPLES / "reference.extxyz"
@@ -118,7 +118,7 @@ def test_relax_gives_the_ends_and_leaves_the_starts(model):
 
 @pytest.mark.filterwarnings("ignore:the model has no calibration")
 def test_relax_converts_a_model_of_total_energies():
-    totals = eform.Predictor(replace(random_model(), target=TOTAL_ENERGY))
+    totals = eform.Predictor(replace(random_model(), target=Target("energy", scale="total")))
     relaxed = eform.relax(salt(), totals, "mp2020", steps=0)
     assert relaxed.e_form[0] == pytest.approx(eform.predict(salt(), totals, "mp2020").e_form[0])
 

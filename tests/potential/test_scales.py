@@ -32,7 +32,7 @@ from eform.potential.scales import (
     elemental_energy,
     output_scale,
 )
-from eform.potential.target import FORMATION_ENERGY, TOTAL_ENERGY, Target
+from eform.potential.target import FORMATION_ENERGY, Target
 from eform.structure.record import as_crystal
 
 
@@ -48,6 +48,7 @@ SULPHATE = in_a_box(
     *0.86 * np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]),
     (3, 3, 3),
 )
+TOTAL_ENERGY = Target("energy", scale="total")
 FEO = bulk("FeO", "rocksalt", 4.3)
 
 

@@ -40,7 +40,7 @@ def test_a_case_worked_out_on_paper():
 def test_finds_compete_with_each_other_and_leave_the_reference_alone():
     alone = hull_of([("Li2O", -2.0), ("MgO", -3.0)])
     finds = [(crystal("Li2MgO2"), -2.5), (crystal("Li4Mg2O4"), -2.45), (crystal("LiMg"), -0.2)]
-    joined = alone.with_finds(finds)
+    joined = Hull(alone.reference, finds)
     assert [joined.stability(*find).distance for find in finds] == pytest.approx([0, 0.05, 0])
     assert joined.stability(crystal("LiMg3"), 0).distance == pytest.approx(0.1)
     assert alone.stability(*finds[0]).distance == pytest.approx(-0.1)

@@ -5,15 +5,12 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from eform.errors import one_line, printable
 from eform.potential.model_source import ModelSource
+from eform.potential.predictor import Predictor
 from eform.progress import say
 from eform.relax.options import RelaxOptions
-
-if TYPE_CHECKING:
-    from eform.potential.predictor import Predictor
 
 FORMATS = "CIF, POSCAR, extxyz, JSON, .traj, .db, .res, VASP and Quantum ESPRESSO runs, .zip"
 
@@ -81,7 +78,7 @@ def relax_options(options: argparse.Namespace) -> RelaxOptions:
     return RelaxOptions(**{name: value for name, value in vars(options).items() if name in names})
 
 
-def say_quantity(predictor: "Predictor", scale: str | None, asked: object) -> None:
+def say_quantity(predictor: Predictor, scale: str | None, asked: object) -> None:
     """On stderr. A pipe gets no line for Matbench's own energies, unless it was `asked` for."""
     if not asked and scale == "mp2019" and not sys.stderr.isatty():
         return

@@ -16,8 +16,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "models", nargs="*", help="names, model files or run folders (default: every name)"
     )
-    asked = parser.parse_args(arguments).models
-    names = asked or [name for name, model in NAMED.items() if model.path.exists()]
+    names = parser.parse_args(arguments).models or NAMED
     print("\n\n".join(_describe(name, read_model(name)) for name in names))
     return 0
 

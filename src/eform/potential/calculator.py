@@ -95,18 +95,8 @@ class Calculator(calculator.Calculator):
     ) -> None:
         _refuse_unknown(name for name in kwargs if name not in ASE_KEYWORDS)
         self._lock = threading.RLock()
-        values = (
-            model,
-            device,
-            dtype,
-            engine,
-            dispersion,
-            network,
-            scale,
-            compile,
-            untrained_forces,
-        )
-        self._load(dict(zip(SETTINGS, values, strict=True)))
+        loading = model, device, dtype, engine, dispersion, network
+        self._load(dict(zip(SETTINGS, (*loading, scale, compile, untrained_forces), strict=True)))
         super().__init__(**kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -124,7 +114,7 @@ class Calculator(calculator.Calculator):
             if not (settings["model"] is None or isinstance(settings["model"], str | PathLike)):
                 settings["model"] = list(settings["model"])
             predictor = load(*(settings[name] for name in LOADING))
-        predictor.require_energy("the calculator")
+        predictor.target.require_energy("the calculator")
         self.scale = predictor.scale_for(settings["scale"] or predictor.model.calculator_scale)
         if settings["compile"] and predictor.engine == "torch":
             for member in predictor.members:

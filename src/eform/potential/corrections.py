@@ -91,10 +91,6 @@ def hubbard_metals(symbols: Iterable[str]) -> list[str]:
     return [symbol for symbol in symbols if is_ionic and symbol in table("mp2020")["hubbard"]]
 
 
-def needs_hubbard(symbols: tuple[str, ...]) -> bool:
-    return bool(hubbard_metals(symbols))
-
-
 @lru_cache(maxsize=100_000)
 def element_corrections(chemistry: Chemistry, scale: str) -> dict[str, float]:
     """What the scheme `mp2019` or `mp2020` adds for each atom of an element, in eV.

@@ -86,18 +86,13 @@ class Predictor:
             for part in parts_of(model)
             for index, network in enumerate(part.networks)
         ]
-        self._engine_asked, self._known = engine, frozenset(model.elements)
+        self._arguments = model, self.device, dtype, engine, dispersion
+        self._known = frozenset(model.elements)
         self._calibrations = [part.calibration for part in parts_of(model)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An engine lives in one process, so a copy makes its own."""
-        return type(self), (
-            self.model,
-            self.device,
-            self.dtype,
-            self._engine_asked,
-            self.dispersion,
-        )
+        return type(self), self._arguments
 
     @property
     def elements(self) -> list[str]:
@@ -205,9 +200,6 @@ class Predictor:
         is_formation = self.target.scale == "total" and scale != "total"
         return "e_form" if is_formation or self.model.stated_scale else self.target.name
 
-    def require_energy(self, purpose: str) -> None:
-        self.target.require_energy(purpose)
-
     def require_forces(self, purpose: str) -> None:
         """The derivatives of a model that learnt energies alone have no minimum at a crystal."""
         self.target.require_energy(purpose)
@@ -230,12 +222,10 @@ class Predictor:
         if scale == self.target.scale or atomic_numbers["O"] not in crystal.numbers:
             return 0.0
         shorter, longer = (
-            self.on_scale(
-                0.0, replace(crystal, positions=x * crystal.positions, cell=x * crystal.cell), scale
-            )
-            for x in (1 - BOND_ERROR, 1 + BOND_ERROR)
+            replace(crystal, positions=factor * crystal.positions, cell=factor * crystal.cell)
+            for factor in (1 - BOND_ERROR, 1 + BOND_ERROR)
         )
-        return abs(longer - shorter) / 2
+        return abs(self.on_scale(0.0, longer, scale) - self.on_scale(0.0, shorter, scale)) / 2
 
     def seen(self, crystal: Crystal) -> bool | None:
         """Whether a training row has this formula, space group and size; None if unknown."""

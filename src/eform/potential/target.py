@@ -84,4 +84,3 @@ class Target:
 
 
 FORMATION_ENERGY = Target(scale="mp2019")
-TOTAL_ENERGY = Target("energy", scale="total")

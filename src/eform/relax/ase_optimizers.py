@@ -1,7 +1,6 @@
 """Relax a crystal with one of ASE's optimisers, and any ASE calculator."""
 
 import warnings
-from contextlib import AbstractContextManager, nullcontext
 
 from ase import Atoms
 from ase.constraints import FixAtoms, FixSymmetry
@@ -43,11 +42,7 @@ def relax(start: Atoms, calculator: object, mode: str, options: RelaxOptions) ->
     strained = FrechetCellFilter(
         atoms, hydrostatic_strain=mode == "hydro", scalar_pressure=options.pressure * GPa
     )
-    return _optimize(start, atoms, atoms if options.fix_cell else strained, options)
-
-
-def _optimize(start: Atoms, atoms: Atoms, moving: object, options: RelaxOptions) -> Prediction:
-    """`moving` is `atoms`, or a filter on them."""
+    moving = atoms if options.fix_cell else strained
 
     def check() -> None:
         check_runaway(atoms.get_potential_energy(), atoms.get_volume() / start.get_volume())
@@ -55,15 +50,12 @@ def _optimize(start: Atoms, atoms: Atoms, moving: object, options: RelaxOptions)
     check_size(atoms, options)
     optimizer = OPTIMIZERS.get(options.optimizer, LBFGS)(moving, logfile=None)
     optimizer.attach(check)
-    with optimizer_threads(len(atoms)), warnings.catch_warnings():
+    # Idle BLAS threads spin, and take the network's cores.
+    threads = 1 if len(atoms) <= MAX_SERIAL_ATOMS else None
+    with threadpool_limits(threads, "blas"), warnings.catch_warnings():
         # The cell filter can draw this from SciPy at every step, for errors of 1e-13.
         warnings.filterwarnings("ignore", "logm result may be inaccurate")
         converged = bool(optimizer.run(fmax=options.fmax, steps=options.steps))
     check()
     end, energy = moved_to(start, atoms.positions, atoms.cell.array), atoms.get_potential_energy()
     return Prediction.relaxed(start, end, energy / len(end), converged, optimizer.nsteps)
-
-
-def optimizer_threads(atom_count: int) -> AbstractContextManager[object]:
-    """One BLAS thread for small cells: idle ones spin, and take the network's cores."""
-    return threadpool_limits(1, "blas") if atom_count <= MAX_SERIAL_ATOMS else nullcontext()

@@ -40,7 +40,9 @@ def relax_all(
     untrained_forces: bool = False,
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield each index and outcome as it ends, with the value on `scale`, error bar and notes."""
-    (predictor.require_energy if untrained_forces else predictor.require_forces)("relaxation")
+    predictor.target.require_energy("relaxation")
+    if not untrained_forces:
+        predictor.require_forces("relaxation")
     scale = predictor.scale_for(scale)
     waiting, blas = enumerate(structures), ThreadpoolController().select(user_api="blas")
     active: dict[int, Stepper] = {}

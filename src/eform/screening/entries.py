@@ -6,17 +6,17 @@ from itertools import chain, islice, tee
 
 from ase import Atoms
 
-from eform.errors import InputError
+from eform.errors import require
 from eform.io.reader import Entry
 from eform.jobs.pool import chunks, ordered_map
 from eform.potential.model_source import ModelSource
+from eform.potential.predictor import Outcome
 from eform.relax.options import RelaxOptions
 from eform.structure.record import MAX_ATOMIC_NUMBER, Prediction, as_crystal
 
 CHUNK_ATOMS, CHUNKS_WORTH_WORKERS = 3000, 16
 RELAX_CHUNK_ATOMS, RELAX_CHUNKS_WORTH_WORKERS = 400, 3
 Inputs = Iterable[tuple[Hashable, Entry]]
-Outcome = Prediction | InputError
 Results = Iterator[tuple[Hashable, Entry, Outcome]]
 
 
@@ -35,8 +35,7 @@ def relax_entries(
     scale: str | None,
     workers: int | None = None,
 ) -> Results:
-    if workers is not None and workers < 1:
-        raise InputError("workers must be positive")
+    require(workers is None or workers > 0, "workers must be positive")
     size = RELAX_CHUNK_ATOMS if source.device == "cpu" else 4 * source.predictor.batch_atoms
     work = partial(_relax, source, scale, options)
     worth = 2 if workers else RELAX_CHUNKS_WORTH_WORKERS

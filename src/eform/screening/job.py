@@ -17,7 +17,7 @@ from eform.jobs.pool import MAX_WORKERS, Pool, WorkerDied, chunks, core_count
 from eform.jobs.resume import only_writer
 from eform.migrations import Record
 from eform.potential.model_source import ModelSource
-from eform.potential.predictor import Predictor
+from eform.potential.predictor import Outcome, Predictor
 from eform.progress import progress, say
 from eform.relax.batches import relax_all
 from eform.relax.constraints import content_key
@@ -27,7 +27,7 @@ from eform.screening.output import check_output
 from eform.screening.row import Row
 from eform.screening.settings import ScreenSettings
 from eform.screening.symmetry import space_group, without_rattle
-from eform.structure.record import Crystal, Prediction, as_crystal
+from eform.structure.record import Crystal, as_crystal
 
 SHARD_ATOMS = 400  # a few seconds of relaxing, which is all that a kill loses
 SINGLE_POINTS_PER_RELAXATION = 25
@@ -50,7 +50,7 @@ def open_job(
             yield Job(source, settings, pool, None)
             return
         if not (output / PROGRESS).exists():  # a wrong model leaves no folder behind
-            source.predictor.require_energy("screening")
+            source.predictor.target.require_energy("screening")
         check_output(output, replace=True)
         with only_writer(output):
             folder = Folder(output, force)
@@ -69,7 +69,7 @@ class Job:
         scale = settings.scale
         self.source, scale = folder.model_and_scale(source, scale) if folder else (source, scale)
         self.predictor = self.source.predictor
-        self.predictor.require_energy("screening")
+        self.predictor.target.require_energy("screening")
         if settings.relax:
             self.predictor.require_forces("relaxation")
         require(
@@ -172,21 +172,19 @@ def run_shard(source: ModelSource, header: Record, folder: Folder | None, shard:
         ends = dict(relax_all(predictor, structures, RelaxOptions(**header["relax"]), "own"))
     else:
         ends = dict(enumerate(predictor.assess([*map(as_crystal, structures)], "own")))
-    outcomes = {}
-    for index, (key, given) in enumerate(shard.items()):
-        try:
-            if isinstance(end := ends[index], InputError):
-                raise end
-            outcomes[key] = _outcome(predictor, as_crystal(given), end, header["rough"])
-        except InputError as error:
-            outcomes[key] = {"refused": one_line(error)}
+    outcomes = {
+        key: _outcome(predictor, as_crystal(given), ends[index], header["rough"])
+        for index, (key, given) in enumerate(shard.items())
+    }
     if folder:
         folder.save(header, outcomes)
     return outcomes
 
 
-def _outcome(predictor: Predictor, given: Crystal, end: Prediction, rough: bool) -> Record:
+def _outcome(predictor: Predictor, given: Crystal, end: Outcome, rough: bool) -> Record:
     """`e_form` is on the model's own scale, so that a screen on another can use it again."""
+    if isinstance(end, InputError):
+        return {"refused": one_line(end)}
     std = None if math.isnan(end.std) else end.std
     outcome: Record = {"e_form": end.value, "std": std, "seen": end.seen, "notes": [*end.notes]}
     crystal = given if end.atoms is None else as_crystal(end.atoms)

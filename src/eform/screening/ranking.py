@@ -83,7 +83,7 @@ def _compete(rows: list[Row], hull: Hull) -> None:
     """A known crystal is on the hull already, with the reference's own energy."""
     below = [row for row in rows if (row.hull_distance or 0) < 0]
     finds = [(row.crystal, row.e_form) for row in below if row.is_new and not row.out_of_domain]
-    joint = hull.with_finds(finds) if finds else None
+    joint = Hull(hull.reference, finds) if finds else None
     for row in sorted(rows, key=_system):
         distance = joint.stability(row.crystal, row.e_form).distance if joint else row.hull_distance
         row.hull_distance_with_finds = distance

@@ -1,8 +1,7 @@
 """The symmetry of a relaxed crystal, which still holds a little of its rattle."""
 
-from typing import TYPE_CHECKING
-
 from eform.errors import InputError
+from eform.potential.predictor import Predictor
 from eform.structure.record import Crystal
 from eform.structure.symmetry import (
     MAX_SYMMETRY_ATOMS,
@@ -10,9 +9,6 @@ from eform.structure.symmetry import (
     group_and_size,
     idealised,
 )
-
-if TYPE_CHECKING:
-    from eform.potential.predictor import Predictor
 
 # A relaxation stops before soft modes have shed all of the rattle, which hides their symmetry.
 LOOSE_TOLERANCES = (0.2, 0.1)  # Å
@@ -23,7 +19,7 @@ def space_group(crystal: Crystal) -> int | None:
     return group_and_size(crystal)[0] if _can_search(crystal) else None
 
 
-def without_rattle(predictor: "Predictor", crystal: Crystal) -> Crystal:
+def without_rattle(predictor: Predictor, crystal: Crystal) -> Crystal:
     """The crystal without any small distortion that gains it no energy."""
     if not _can_search(crystal):
         return crystal

@@ -21,7 +21,6 @@ from eform.thermo.references.record import Reference, System, composition_of, sy
 MAX_DIAGRAM_ELEMENTS = 4
 # These bind nearly every other element, so a reference without such a binary is incomplete.
 ANIONS = {atomic_numbers[symbol] for symbol in ("N", "O", "F", "S", "Cl", "Se", "Br", "Te", "I")}
-Finds = dict[System, list[tuple[np.ndarray, float]]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,6 @@ class Stability:
     holds for this reference, but says little of whether the crystal is stable.
     """
 
-    formation_energy: float
     distance: float
     products: dict[str, float]
     compounds: int
@@ -60,21 +58,17 @@ class _Rivals:
 
 
 class Hull:
-    """Each pure element lies at zero, or lower if a row says so."""
+    """Each pure element lies at zero, or lower if a row says so.
 
-    def __init__(self, reference: Reference, finds: Finds | None = None) -> None:
-        self.reference, self._finds = reference, finds or {}
+    `finds` are crystals that join the reference's, with energies as for `stability`.
+    """
+
+    def __init__(self, reference: Reference, finds: Iterable[tuple[Crystal, float]] = ()) -> None:
+        self.reference = reference
+        self._finds = [(*composition_of(one), self.formation_energy(one, e)) for one, e in finds]
         self._present = np.asarray(reference.holds.any(axis=1))
         self._rivals = lru_cache(maxsize=1024)(self._find_rivals)
         self.diagram = lru_cache(maxsize=256)(self._diagram)
-
-    def with_finds(self, finds: Iterable[tuple[Crystal, float]]) -> "Hull":
-        """The hull of the reference plus these crystals, whose energies are as for `stability`."""
-        joined = {system: list(found) for system, found in self._finds.items()}
-        for crystal, energy in finds:
-            system, counts = composition_of(crystal)
-            joined.setdefault(system, []).append((counts, self.formation_energy(crystal, energy)))
-        return Hull(self.reference, joined)
 
     def formation_energy(self, crystal: Crystal, energy: float) -> float:
         """An energy on the screen's scale, as it stands in `diagram`."""
@@ -89,11 +83,10 @@ class Hull:
         compounds = sum(map(all, rivals.lowest))
         shares = {} if rivals.no_rank else self._decompose(system, counts)
         if no_rank := rivals.no_rank or self._needs_unknown_element(shares):
-            return Stability(formation, math.nan, {}, compounds, no_rank=no_rank)
+            return Stability(math.nan, {}, compounds, no_rank=no_rank)
         ordered = sorted(shares.items(), key=lambda item: -item[1])
         row = rivals.lowest.get(tuple(counts.tolist()))
         return Stability(
-            formation,
             float(formation - sum(entry.energy_per_atom * share for entry, share in ordered)),
             {entry.composition.reduced_formula: float(share) for entry, share in ordered},
             compounds,
@@ -125,8 +118,8 @@ class Hull:
     def _entries(self, system: System) -> list[PDEntry]:
         lowest, energies = self._rivals(system).lowest, self.reference.energies
         phases = [(system, counts, energies[row]) for counts, row in lowest.items()]
-        for part in filter(set(system).issuperset, self._finds):
-            phases += [(part, tuple(counts), energy) for counts, energy in self._finds[part]]
+        inside = set(system).issuperset
+        phases += [(part, tuple(n), energy) for part, n, energy in self._finds if inside(part)]
         elements = [PDEntry(_composition((number,), [1]), 0) for number in system]
         # Nothing above zero can lie on the hull.
         return elements + [PDEntry(_composition(s, n), e * sum(n)) for s, n, e in phases if e < 0]

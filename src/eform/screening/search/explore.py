@@ -151,7 +151,7 @@ class Explorer:
         """Of each formula's lowest crystal, from the hull of the reference and all those."""
         best = {formula: rows[0] for formula, rows in found.items() if rows}
         finds = [(row.crystal, row.e_form) for row in best.values()]
-        hull = self.hull.with_finds(finds)
+        hull = Hull(self.hull.reference, finds)
         distances = (hull.stability(*find).distance for find in finds)
         ranked = {one: far for one, far in zip(best, distances, strict=True) if not math.isnan(far)}
         # Measured from the nearest, as a system with no stable compound has a least unstable one.

@@ -9,9 +9,9 @@ import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
-from eform.potential.corrections import needs_hubbard
+from eform.potential.corrections import hubbard_metals
 from eform.potential.scales import SCALES, convert, elemental_energies
-from eform.thermo.references.record import ELEMENTS, Reference, System
+from eform.thermo.references.record import ELEMENTS, Reference, System, symbols_of
 
 # Uncorrected GGA and GGA+U energies cannot share a hull, so a screen on `total` builds it here.
 CORRECTED = "mp2020"
@@ -165,20 +165,15 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     sources = np.where(np.isnan(added), "total", CORRECTED).tolist()
     reference = replace(reference, energies=energies, zeros=zeros)
     if foreign:
-        rows = [int(row) for row in np.flatnonzero(needed) if _needs_hubbard(reference.counts[row])]
+        rows = [r for r in np.flatnonzero(needed) if hubbard_metals(symbols_of(reference.counts[r]))]
         cause = "is from another code, so the Materials Project's correction for +U does not fit it"
         reference = reference.with_gaps(dict.fromkeys(rows, cause))
     return _converted(reference, sources, wanted)
 
 
-def _needs_hubbard(counts: np.ndarray) -> bool:
-    return needs_hubbard(tuple(chemical_symbols[z] for z in np.flatnonzero(counts)))
-
-
 def require_elements(reference: Reference, rows: np.ndarray, energies: np.ndarray) -> None:
-    lacking = np.flatnonzero(reference.holds[:, rows].any(axis=1) & np.isnan(energies))
-    symbols = ", ".join(chemical_symbols[number] for number in lacking)
-    require(not symbols, f"its formation energies need an entry of pure {symbols}")
+    lacking = symbols_of(reference.holds[:, rows].any(axis=1) & np.isnan(energies))
+    require(not lacking, f"its formation energies need an entry of pure {', '.join(lacking)}")
 
 
 def _converted(reference: Reference, sources: Sequence[str], wanted: Wanted) -> Reference:

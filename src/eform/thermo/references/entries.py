@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from ase.data import chemical_symbols
 
 from eform.errors import InputError, one_line, require
 from eform.potential.corrections import hubbard_metals
 from eform.structure.record import Crystal, crystal_from_dict
 from eform.thermo.references.alignment import Listing, Wanted, require_elements
-from eform.thermo.references.record import Reference, reduced_counts
+from eform.thermo.references.record import Reference, reduced_counts, symbols_of
 
 PLAIN, WITH_HUBBARD = ("GGA", "PBE"), ("GGA+U", "PBE+U")
 # The Materials Project's U, in eV.
@@ -156,7 +155,7 @@ def _why_unusable(entry: Entry) -> str:
         return f"is {entry.run_type}"
     if entry.run_type is None or entry.is_mp2020:
         return ""
-    metals = hubbard_metals(chemical_symbols[z] for z in np.flatnonzero(entry.counts))
+    metals = hubbard_metals(symbols_of(entry.counts))
     if bool(metals) != (entry.run_type in WITH_HUBBARD):
         return f"is {entry.run_type}, where the Materials Project uses GGA{'+U' * bool(metals)}"
     usual = {metal: U[metal] for metal in metals}

@@ -31,7 +31,9 @@ def query_entries(systems: Sequence[System]) -> tuple[str, list[Entry]]:
     for start in range(0, len(new), SYSTEMS_PER_QUERY):
         found = _fetch(new[start : start + SYSTEMS_PER_QUERY])
         database = database if start else database_version()
-        _store(folder, found, database)
+        about = {"format": FORMAT, "date": datetime.date.today().isoformat(), "database": database}
+        for name, own in found.items():
+            write_json(folder / f"{name}.json", about | {"entries": [*map(_trimmed, own)]})
     entries: list[Entry] = []
     releases, dates = set(), set()
     for name in names:
@@ -73,12 +75,6 @@ def _fetch(names: list[str]) -> dict[str, list[Document]]:
     except (KeyError, TypeError) as error:
         raise InputError(f"an entry of the Materials Project is incomplete ({error!r})") from error
     return found
-
-
-def _store(folder: Path, found: dict[str, list[Any]], database: str | None) -> None:
-    about = {"format": FORMAT, "date": datetime.date.today().isoformat(), "database": database}
-    for name, entries in found.items():
-        write_json(folder / f"{name}.json", about | {"entries": [*map(_trimmed, entries)]})
 
 
 def _trimmed(entry: Document) -> Document:

@@ -115,6 +115,10 @@ def composition_of(crystal: Crystal) -> tuple[System, np.ndarray]:
     return tuple(elements.tolist()), counts // np.gcd.reduce(counts)
 
 
+def symbols_of(counts: np.ndarray) -> list[str]:
+    return [chemical_symbols[number] for number in np.flatnonzero(counts)]
+
+
 def system_name(numbers: Iterable[int]) -> str:
     return "-".join(sorted(chemical_symbols[number] for number in numbers))
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +20,13 @@ from eform.errors import InputError, one_line, printable, require
 from eform.io.content import as_text, read_bytes, read_opening
 from eform.io.formats import format_of, unpacked_name
 from eform.io.reader import read_file
+from eform.potential.model import Model
 from eform.potential.scales import SCALES, check_scale
 from eform.thermo.references.alignment import Listing, Wanted, align
 from eform.thermo.references.entries import as_entry, entries_in, list_entries
 from eform.thermo.references.query import query_entries
 from eform.thermo.references.record import Reference, System
 from eform.thermo.references.tables import list_table, list_text, meaning_of
-
-if TYPE_CHECKING:
-    from eform.potential.model import Model
 
 NAMES, BUILT_IN = ("matbench", "mp", "demo"), "builtin:"
 TEXT_TABLES = (".csv", ".tsv", ".txt", ".dat")
@@ -45,7 +43,7 @@ def open_reference(
     systems: Sequence[System] | None = None,
     label: str = "e_form",
     reference_scale: str | None = None,
-    model: "Model[Any] | None" = None,
+    model: Model[Any] | None = None,
 ) -> Reference:
     """`reference` is `matbench` (None), `mp`, `demo`, a path, a table, or pymatgen's entries.
 
@@ -132,8 +130,6 @@ def _parse(text: str, name: str) -> Any:
 
 
 def _content(name: str, content: Any, wanted: Wanted) -> Listing:
-    if isinstance(content, Reference):
-        return Listing(content)
     if hasattr(content, "columns"):
         table = content.reset_index(allow_duplicates=True) if content.index.name else content
         if (scale := content.attrs.get("scale")) and not wanted.stated and "scale" not in table:

@@ -67,7 +67,7 @@ def meaning_of(label: str) -> Meaning:
 
 
 def list_text(name: str, text: str, wanted: Wanted) -> Listing:
-    header, rows = split_table(text, _is_formula, _is_column)
+    header, rows = split_table(text, _is_formula, lambda column: _plain(column) in FORMULAS)
     if header is None:
         is_pairs = all(len(cells) <= 2 for _, cells in rows)
         require(is_pairs, "it needs a header with the columns formula and e_form")
@@ -100,7 +100,9 @@ def list_table(name: str, header: Sequence[str], rows: Rows, wanted: Wanted) -> 
     is_thermo = meaning.is_formation and "thermotype" in map(_plain, header)
     if (is_export or is_thermo) and all(one.functional for one in phases):
         scales.append("mp2020")
-    reference = _reference(name, next(iter(scales), None), phases)
+    ids, counts, energies, crystals, *_ = zip(*phases, strict=True)
+    arrays = np.array(counts), np.array(energies), np.array([len(one or ()) for one in crystals])
+    reference = Reference(name, next(iter(scales), None), ids, *arrays, crystals.__getitem__)
     if wanted.stated != "own":
         reference = _gga_alone(reference, phases, "id" in columns)
     listing = Listing(reference, named_formation=meaning.is_formation)
@@ -108,7 +110,8 @@ def list_table(name: str, header: Sequence[str], rows: Rows, wanted: Wanted) -> 
 
 
 def _phase(cells: dict[str, Any], per_formula: bool) -> Phase:
-    crystal = _crystal(cells.get("structure"))
+    given = cells.get("structure")
+    crystal = as_crystal(given) if hasattr(given, "numbers") or hasattr(given, "sites") else None
     formula = cells.get("formula", crystal and crystal.formula)
     amounts, energy = _amounts(formula), number(cells["energy"])
     if energy is None and _text(cells["energy"]):
@@ -121,14 +124,6 @@ def _phase(cells: dict[str, Any], per_formula: bool) -> Phase:
         crystal,
         _text(cells.get("scale")).lower(),
         _text(cells.get("functional")).upper().removeprefix("THERMOTYPE."),
-    )
-
-
-def _reference(name: str, scale: str | None, phases: Sequence[Phase]) -> Reference:
-    ids, counts, energies, crystals, *_ = zip(*phases, strict=True)
-    sizes = np.array([len(crystal or ()) for crystal in crystals])
-    return Reference(
-        name, scale, ids, np.array(counts), np.array(energies), sizes, crystals.__getitem__
     )
 
 
@@ -160,10 +155,6 @@ def _plain(name: str) -> str:
     return re.sub("(m?ev(per)?|per)(atom|fu|formula|formulaunit|cell)?$", "", bare)
 
 
-def _is_column(name: str) -> bool:
-    return _plain(name) in FORMULAS
-
-
 def _is_formula(cell: str) -> bool:
     try:
         return bool(_amounts(cell))
@@ -174,10 +165,6 @@ def _is_formula(cell: str) -> bool:
 def _text(cell: Any) -> str:
     text = str(cell).strip()
     return "" if text.lower() in BLANK else text
-
-
-def _crystal(cell: Any) -> Crystal | None:
-    return as_crystal(cell) if hasattr(cell, "numbers") or hasattr(cell, "sites") else None
 
 
 def _amounts(formula: Any) -> dict[str, float]:
