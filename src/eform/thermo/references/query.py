@@ -3,8 +3,6 @@
 import datetime
 from collections.abc import Iterable, Sequence
 from itertools import combinations
-from pathlib import Path
-from typing import Any
 
 from ase.data import chemical_symbols
 

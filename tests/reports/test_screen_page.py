@@ -1,11 +1,5 @@
-"""The four reports, in one real browser."""
+"""The report of a screen or a search."""
 
-import json
-import re
-import shutil
-import subprocess
-import sys
-from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
@@ -13,25 +7,16 @@ import pandas as pd
 import pytest
 from ase import Atoms
 from ase.build import bulk
-from playwright.sync_api import sync_playwright
-from support import FIXTURES, ROOT, salt
+from pages import LAPTOP, MARKUP, TELEPHONE, boxes, check_any_page, column
+from support import ROOT, salt
 
 import eform
-from eform.data.corpus_sources import CorpusSettings, open_corpus
-from eform.evaluation.forces import Comparison, summarise
-from eform.evaluation.matbench.scores import read_folds
-from eform.evaluation.ordering.leaderboard import collect
-from eform.reports import forces, matbench, ordering, screen_page
-from eform.reports.pages import periodic_table
+from eform.reports import screen_page
 from eform.structure.record import as_crystal
 from eform.thermo.hull import Hull
 from eform.thermo.references.sources import open_reference
 
-STORED = FIXTURES / "format_1"
-MARKUP = "</table></script><script>document.title='ran'</script><img src=x onerror=alert(1)>"
 SHOWN = 10
-LAPTOP, TELEPHONE, PAPER = (1280, 720), (360, 720), (700, 1000)
-PAGES = ("screen", "matbench", "forces", "ordering")
 
 
 def crystal(formula):
@@ -97,107 +82,20 @@ def folder(tmp_path_factory, screened):
         screen_page.write_screen_page(
             folder / "screen.html", *screened, [("argon" + MARKUP, "no Ar")], "mp2019", MARKUP
         )
-
-    (fold,) = read_folds(STORED / "run")
-    rows = fold.rows.assign(prediction=fold.rows.target + 0.25, id=MARKUP)
-    rows.loc[rows.index[:2], "prediction"] = np.nan
-    rows.loc[rows.index[2], ["seen", "prediction"]] = True, 50.0
-    summary = json.loads((STORED / "run/metrics.json").read_text())
-    matbench.write_report([replace(fold, rows=rows)], summary, folder / "matbench.html")
-
-    pairs = {
-        "energy": [[-1], [-1.1]],
-        "forces": [[0, 1], [0.1, 1.1]],
-        "stress": [[0, 1], [0, 1.02]],
-    }
-    pairs = {name: np.array(pair, float) for name, pair in pairs.items()}
-    frames = [Comparison(str(n), MARKUP, np.array([29]), pairs) for n in range(3)]
-    summary = {"potential": {"name": "EMT"}, "data": "frames.extxyz", **summarise(frames)}
-    forces.write_report(frames, summary, folder / "forces.html")
-
-    corpus = open_corpus(CorpusSettings("file", str(STORED / "copper.parquet")))
-    standings = collect(corpus, [STORED / "ordering"])
-    lines = standings.leaderboard.assign(unseen_rows=2)
-    standings = replace(standings, seen_by=[MARKUP], leaderboard=lines)
-    ordering.write_report(standings, folder / "ordering.html")
     (folder / "elsewhere.html").write_text("<p>Another page")
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program).new_context(offline=True)
-
-
-@pytest.fixture
-def visit(browser, folder):
-    """Afterwards, the page must have raised no error, and asked for no other file."""
-    page, trouble, visited = browser.new_page(), [], []
-    page.set_default_timeout(60_000)
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda asked: asked.url in visited or trouble.append(asked.url))
-
-    def visit(name="screen", size=LAPTOP):
-        page.set_viewport_size({"width": size[0], "height": size[1]})
-        visited.append((folder / f"{name}.html").as_uri())
-        page.goto(visited[-1])
-        page.wait_for_selector("#filters[hidden]", state="detached")
-        return page
-
-    yield visit
-    page.close()
-    assert not trouble
-
-
-def column(page, heading, table="#ranking"):
-    headings = page.locator(f"{table} tr").first.locator("th").all_text_contents()
-    place = next(n for n, text in enumerate(headings, 1) if text.startswith(heading))
-    cells = page.locator(f"{table} td:nth-child({place})")
-    return [text.strip() for text in cells.all_text_contents()]
 
 
 def formulas(page):
     return column(page, "formula")
 
 
-def boxes(page, selector):
-    """Each element's left, top, right and bottom."""
-    edges = "({left, top, right, bottom}) => [left, top, right, bottom]"
-    script = f"all => all.map(one => one.getBoundingClientRect()).map({edges})"
-    return np.array(page.eval_on_selector_all(selector, script)).reshape(-1, 4)
-
-
-def brightness(page, name):
-    colour = page.evaluate(f"getComputedStyle(document.body).{name}")
-    return np.mean([int(part) for part in re.findall(r"\d+", colour)[:3]])
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_a_page_keeps_text_as_text_and_fits_a_telephone_the_dark_and_paper(visit, name):
-    page = visit(name, TELEPHONE)
-    assert MARKUP in page.inner_text("body") and page.title() != "ran"
-    assert page.evaluate("document.documentElement.scrollWidth") <= TELEPHONE[0]
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
-    # Plots are drawn 360 pixels wide, with text of 12 or more.
-    plots = boxes(page, "figure img, figure svg, .panels svg")
-    assert len(plots) and (plots[:, 2] - plots[:, 0]).min() > (120 if name == "ordering" else 320)
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth <= 720)")
-    page.emulate_media(color_scheme="dark")
-    assert brightness(page, "backgroundColor") < 40 and brightness(page, "color") > 200
-    inverted = "[...document.images].map(image => getComputedStyle(image).filter != 'none')"
-    assert all(page.evaluate(inverted))
-    page.set_viewport_size({"width": PAPER[0], "height": PAPER[1]})
-    page.emulate_media(media="print")
-    assert brightness(page, "color") < 40 and not any(page.evaluate(inverted))
-    cells = boxes(page, "th, td")
-    assert cells[:, 2].max() <= PAPER[0] and (cells[:, 2] > cells[:, 0]).all()
+def test_it_keeps_text_as_text_and_fits_everywhere(visit):
+    check_any_page(visit("screen", TELEPHONE))
 
 
 def test_the_ranking_shows_the_table_with_its_bars(visit, screened):
-    page, table = visit(), pd.DataFrame(screened[0])
+    page, table = visit("screen"), pd.DataFrame(screened[0])
     assert formulas(page) == list(table.formula[:SHOWN])
     page.click("#more")
     assert column(page, "came from") == list(table.origin.fillna(table.source))
@@ -213,7 +111,7 @@ def test_the_ranking_shows_the_table_with_its_bars(visit, screened):
 
 
 def test_the_ranking_fits_a_laptop_and_keeps_its_headings_rank_and_formula_in_view(visit):
-    page = visit(size=(LAPTOP[0], 300))
+    page = visit("screen", (LAPTOP[0], 300))
     assert boxes(page, "#ranking")[0, 2] <= LAPTOP[0]
     page.locator("#ranking tbody tr").nth(6).evaluate("row => row.scrollIntoView()")
     assert boxes(page, "#ranking th")[:, 1] == pytest.approx(0, abs=1)
@@ -225,7 +123,7 @@ def test_the_ranking_fits_a_laptop_and_keeps_its_headings_rank_and_formula_in_vi
 
 
 def test_it_sorts_numbers_as_numbers_with_empty_cells_last(visit, screened):
-    page, table = visit(), pd.DataFrame(screened[0])
+    page, table = visit("screen"), pd.DataFrame(screened[0])
     page.click("#more")
     for name, ascending in product(("e_form", "rank"), (True, False)):
         page.click(f"th[data-name={name}]")
@@ -233,7 +131,7 @@ def test_it_sorts_numbers_as_numbers_with_empty_cells_last(visit, screened):
 
 
 def test_the_filters_understand_what_people_type_or_say_why_not(visit, screened):
-    page, everything = visit(), [row["formula"] for row in screened[0]]
+    page, everything = visit("screen"), [row["formula"] for row in screened[0]]
     page.click("#more")
     for field, typed, expected, hint in (
         ("#text", "GOLD", ["Au"], ""),
@@ -255,7 +153,7 @@ def test_the_filters_understand_what_people_type_or_say_why_not(visit, screened)
 
 
 def test_back_finds_the_filters_and_the_rows_as_they_were_left(visit):
-    page = visit()
+    page = visit("screen")
     page.check("#new")
     page.fill("#elements", "Cl")
     page.click("th[data-name=e_form]")
@@ -268,7 +166,7 @@ def test_back_finds_the_filters_and_the_rows_as_they_were_left(visit):
 
 
 def test_a_row_opens_its_structure_and_its_diagram(visit):
-    page = visit(size=TELEPHONE)
+    page = visit("screen", TELEPHONE)
     page.click("#more")
     page.click("#ranking td button")
     # A cube of rock salt, with the atoms on its faces.
@@ -336,40 +234,3 @@ def test_ten_thousand_rows_stay_light(visit, folder, screened):
     page = visit("long")
     assert page.locator("#ranking tbody tr").count() == screen_page.SHOWN_ROWS
     assert "10000 of 10000 rows, the first 200 shown" in page.inner_text("#count")
-
-
-def test_the_matbench_page_counts_scored_rows_and_has_one_unit(visit):
-    page, (fold,) = visit("matbench"), read_folds(STORED / "run")
-    assert column(page, "rows", "#scores")[0] == str(len(fold.rows) - 3)
-    assert set(column(page, "error", "#worst")) == {"250.0"}
-    assert set(page.locator("th small").all_text_contents()) == {"meV/atom"}
-
-
-def test_the_forces_page_gives_every_error_a_unit_and_stress_in_gpa(visit):
-    page = visit("forces")
-    assert page.locator("#scores th").count() == page.locator("#scores th small").count() + 3
-    assert column(page, "stress", "#scores")[0] == "1.60"
-    assert page.locator("figcaption").all_text_contents()[-1] == "Stress, GPa"
-
-
-def test_the_ordering_page_explains_its_modes_and_links_its_elements(visit):
-    page = visit("ordering")
-    assert "sp (single point" in page.inner_text("body")
-    assert column(page, "rows", "#averages")[1] == "2"
-    page.locator(".periodic a", has_text="Cu").first.click()
-    assert page.inner_text(":target b") == "Cu"
-
-
-def test_the_periodic_table_has_each_element_in_its_place():
-    places = {cell["symbol"]: (cell["row"], cell["column"]) for cell in periodic_table({})}
-    expected = {"H": (1, 1), "He": (1, 18), "B": (2, 13), "Fe": (4, 8), "La": (9, 3)}
-    expected |= {"Yb": (9, 16), "Lu": (6, 3), "Ra": (7, 2), "Og": (7, 18)}
-    assert expected.items() <= places.items() and len(set(places.values())) == 118
-
-
-def test_hulls_and_reports_need_no_torch():
-    modules = "eform.thermo.references.sources, " + ", ".join(
-        f"eform.reports.{name}" for name in ("screen_page", *PAGES[1:])
-    )
-    script = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
