@@ -165,9 +165,8 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     sources = np.where(np.isnan(added), "total", CORRECTED).tolist()
     reference = replace(reference, energies=energies, zeros=zeros)
     if foreign:
-        rows = [
-            r for r in np.flatnonzero(needed) if hubbard_metals(symbols_of(reference.counts[r]))
-        ]
+        rows = np.flatnonzero(needed).tolist()
+        rows = [row for row in rows if hubbard_metals(symbols_of(reference.counts[row]))]
         cause = "is from another code, so the Materials Project's correction for +U does not fit it"
         reference = reference.with_gaps(dict.fromkeys(rows, cause))
     return _converted(reference, sources, wanted)
