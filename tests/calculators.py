@@ -42,7 +42,7 @@ class Troubled(EMT):
 
 def fragile_eform():
     """The shipped model, in a process that gold kills and that nickel trips up."""
-    calculator = Calculator(dtype="float64")
+    calculator = Calculator()
     evaluate = calculator.predictor.evaluate
 
     def fragile(crystals, *arguments, **options):

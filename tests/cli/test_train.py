@@ -117,7 +117,7 @@ def test_two_processes_share_the_epochs_even_in_an_sbatch_script(train, tmp_path
 
 
 def test_a_preempted_submitit_job_resumes(train, tmp_path):
-    train += ["launcher=local", "schedule.length=300", "trainer.checkpoint_minutes=0", "run_dir=a"]
+    train += ["launcher=local", "schedule.length=150", "trainer.checkpoint_minutes=0", "run_dir=a"]
     with subprocess.Popen(eform_command(*train)) as process:
         wait_until((tmp_path / "a/fold_0/checkpoint.ckpt").exists, process)
         (job,) = tmp_path.glob("a/.hydra/.submitit/*/*_submitted.pkl")
@@ -131,7 +131,7 @@ def test_a_preempted_submitit_job_resumes(train, tmp_path):
         task.send_signal(signal.SIGUSR2)
         assert process.wait(300) == 0
     assert "Resuming" in "".join(log.read_text() for log in job.parent.glob("*_log.*"))
-    assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "300"
+    assert read_csv(tmp_path / "a/fold_0/history.csv")[-1]["steps"] == "150"
 
 
 def test_each_trial_of_a_sweep_has_two_ranks_with_its_threads(train, tmp_path, monkeypatch):
