@@ -39,6 +39,15 @@ def test_the_command_that_began_a_run_takes_it_to_the_same_end(name):
     assert folder.start.exists() == (name != "new")
 
 
+def test_a_run_goes_on_from_the_model_that_its_recipe_named():
+    """The released `experiment=universal` had an `init_from`, so its commands did not need one."""
+    command = [word for word in RUNS["taught"]["command"].split() if "init_from=" not in word]
+    assert "experiment=universal" in command
+    assert run("train", [*command, "run_dir=taught"]) == 0
+    last, expected = read_csv(Path("taught/fold_0/history.csv"))[-1], RUNS["taught"]["last_step"]
+    assert {key: float(last[key]) for key in expected} == pytest.approx(expected, rel=5e-3)
+
+
 def test_a_setting_that_it_never_had_is_refused_even_if_its_recipe_has_changed():
     with pytest.raises(SystemExit, match=r"began with optimizer\.whiten=False"):
         train("taught", "optimizer.whiten=true")

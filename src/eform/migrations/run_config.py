@@ -63,6 +63,7 @@ def _name_every_setting(old: Record) -> Record:
         kept.append("optimizer.batch_nodes")  # of `experiment=cpu`
     if new["teacher_sha256"]:  # `experiment=universal` was one of four stages
         kept += [*_UNIVERSAL_RECIPE, "teacher", "walls", "trainer.validations"]
+        kept += ["init_from", "graph", "model"]  # it began from `matbench`, with that one's shape
     return new | {"kept": sorted(set(_dotted(new, kept)) - {"teacher.shards", "replay.enabled"})}
 
 
