@@ -17,10 +17,19 @@ from eform.training.run.monitor import Forecast
 
 @pytest.mark.parametrize(("precision", "in_training"), [("auto", "high"), ("fp32", "highest")])
 def test_tf32_is_off_for_scores_and_for_fp32(precision, in_training):
-    hardware.tune_process(TrainerSettings(precision=precision), "cuda")
-    with hardware.without_tf32():
-        assert torch.get_float32_matmul_precision() == "highest"
-    assert torch.get_float32_matmul_precision() == in_training
+    with hardware.keeping_torch_modes():
+        hardware.tune_process(TrainerSettings(precision=precision), "cuda")
+        with hardware.matmul_precision("highest"):
+            assert torch.get_float32_matmul_precision() == "highest"
+        assert torch.get_float32_matmul_precision() == in_training
+
+
+def test_a_callers_own_fp32_precision_is_left_as_it_was():
+    with hardware.matmul_precision("highest"):
+        torch.backends.cuda.matmul.fp32_precision = "tf32"
+        with hardware.keeping_torch_modes():
+            assert torch.backends.cuda.matmul.fp32_precision == "ieee"
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
@@ -96,5 +105,7 @@ def test_a_loader_of_a_cluster_job_survives_the_pre_emption_signals(monkeypatch,
 
 def test_denormal_numbers_are_flushed_only_while_training():
     with hardware.without_denormals():
+        with hardware.without_denormals():
+            assert sys.float_info.min / 2 == 0
         assert sys.float_info.min / 2 == 0
     assert sys.float_info.min / 2 > 0

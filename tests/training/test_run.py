@@ -40,6 +40,12 @@ def test_training_learns_and_the_saved_model_gives_the_reported_numbers(tmp_path
     assert again == pytest.approx(list(map(float, predictions(tmp_path / "run"))), abs=1e-6)
 
 
+def test_the_caller_does_not_inherit_deterministic_mode(tmp_path, data):
+    torch.use_deterministic_algorithms(False)
+    train_fold(toy_settings(tmp_path / "run", data, 1))
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
 @pytest.mark.parametrize(("changed_fold", "same"), [(0, True), (1, False)])
 def test_only_training_labels_bear_on_predictions(tmp_path, data, changed_fold, same):
     rows = [r | {"e_form": 9.0} if r["test_fold"] == changed_fold else r for r in toy_rows()]

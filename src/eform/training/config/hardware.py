@@ -6,9 +6,11 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 from torch.utils._triton import has_triton
@@ -72,24 +74,42 @@ def can_compile(accelerator: str) -> bool:
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """TF32 keeps 10 bits of each factor, which is too few for scores."""
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
+def matmul_precision(precision: str) -> Iterator[None]:
+    """TF32 (`high`) keeps 10 bits of each factor, so scores are computed with `highest`."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before, each_before = "highest", [backend.fp32_precision for backend in backends]
+    with suppress(RuntimeError):  # it has no answer if the caller has set `fp32_precision`
+        before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
     try:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
+        for backend, value in zip(backends, each_before, strict=True):
+            backend.fp32_precision = value
 
 
 @contextmanager
 def without_denormals() -> Iterator[None]:
     """They are slow on x86. The setting is the thread's, so it changes NumPy's results too."""
+    before = sys.float_info.min / 2 == 0
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(before)
+
+
+@contextmanager
+def keeping_torch_modes() -> Iterator[None]:
+    """A run sets these for the whole process, and a caller's own code must not inherit them."""
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    try:
+        with matmul_precision("highest"):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
 
 
 def tune_process(settings: TrainerSettings, accelerator: str) -> None:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 MakeLogger = Callable[[RunFolder], Logger]
 
 
-@hardware.without_tf32()  # which an earlier fold in this process may have turned on
+@hardware.keeping_torch_modes()
 def train_fold(
     settings: RunSettings,
     make_logger: MakeLogger | None = None,
@@ -64,7 +64,7 @@ def train_fold(
             module, last = _fit(trainer, accelerator, plan, start)
         if not trainer.is_global_zero:
             return None
-        with hardware.without_tf32():
+        with hardware.matmul_precision("highest"):
             record = _finish(accelerator, plan, start, module, last)
         write_json(folder.metrics, record)
         final = {

@@ -167,7 +167,7 @@ class Monitor(Callback):
         if not trainer.is_global_zero:
             return
         if validate:
-            with hardware.without_tf32():
+            with hardware.matmul_precision("highest"):
                 row |= self.validate()
         self.history.append(row)
         names = dict.fromkeys([*(name for one in self.history for name in one), "val_mae"])
