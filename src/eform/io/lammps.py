@@ -42,13 +42,12 @@ def parse_dump(frame: str) -> Atoms:
     units = re.search(r"ITEM: UNITS\s+(\w+)", head)
     read = read_lammps_dump_text(StringIO(frame), units=units[1] if units else "metal")
     # Until it is told the elements, LAMMPS calls every type C.
-    is_named = "element" in columns and not (
-        set(read.symbols) == {"C"} and len(set(read.arrays.get("type", ()))) > 1
-    )
+    all_carbon, types = set(read.symbols) == {"C"}, set(read.arrays.get("type", ()))
+    is_named = "element" in columns and not (all_carbon and len(types) > 1)
     if "mass" in columns:
         masses = np.array([float(row[columns.index("mass")]) for row in rows])
         by_mass = set(_by_mass(masses))
-        is_default = set(read.symbols) == {"C"} and by_mass != {0}
+        is_default = all_carbon and by_mass != {0}
         is_named = by_mass == set(read.numbers) or (is_named and not is_default)
     if not is_named:
         raise InputError("it does not name its elements: dump `element`, after dump_modify element")

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import ase.io
 import numpy as np
 from ase.calculators.singlepoint import SinglePointCalculator
 
 from eform.data.table import CrystalTable
 from eform.errors import require
+from eform.io.extxyz import format_extxyz
 from eform.labelling.shards import teacher_frames
 from eform.storage import atomic_path, check_can_write
 
@@ -32,4 +32,4 @@ def export_frames(shards: Sequence[Path], parents: CrystalTable, path: Path) -> 
             atoms.calc = SinglePointCalculator(
                 atoms, energy=row.label * len(atoms), forces=row.forces, stress=row.stress
             )
-            ase.io.write(file, atoms, format="extxyz")
+            file.write(format_extxyz([atoms]))

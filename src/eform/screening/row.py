@@ -20,9 +20,8 @@ COLUMNS = (
     *("reference_lowest", "above_reference_lowest", "short_list", "check_hull_distance"),
 )
 SEARCH_COLUMNS = (*COLUMNS, "origin")
-OF_REFERENCE = (
-    ", of the reference"  # follows the id in the origin of a start that is one of its own
-)
+# Follows the id in `origin`, for a start that is one of the reference's own crystals.
+OF_REFERENCE = ", of the reference"
 
 
 @dataclass(eq=False)

@@ -25,8 +25,14 @@ def passes_of(
     if is_native(trainer.engine, network.settings.degree, accelerator):
         bf16 = bf16 and bool(open_library().eform_has_bf16())
         native = NativePasses(network, bf16)
-        passes = Passes(native.energies, native.with_forces, bf16, "native", native.one_step)
-        return passes._replace(all_with_forces=native.all_with_forces)
+        return Passes(
+            native.energies,
+            native.with_forces,
+            bf16,
+            "native",
+            native.one_step,
+            native.all_with_forces,
+        )
     if not (compiled and can_compile(accelerator)):
         with_forces = partial(energy_forces_virial, network, create_graph=True)
         return Passes(partial(_energies, network.forward, bf16), with_forces, bf16)
