@@ -137,12 +137,16 @@ def test_each_pairs_virial_is_halved_between_its_atoms(folder):
     vector, radius, *others = network_inputs(graph)
     geometry = vector.requires_grad_(), radius.requires_grad_()
     by_slot, by_radius = torch.autograd.grad(model.network(*geometry, *others, 1).sum(), geometry)
-    by_pair = torch.cat([by_slot.reshape(-1, 3), torch.zeros(1, 3)])[graph.pair_slot]
     along = by_radius[graph.pair_receiver] * graph.pair_slope / graph.pair_vector.norm(dim=1)
-    outer = (by_pair + along[:, None] * graph.pair_vector)[:, :, None] * graph.pair_vector[:, None]
+    by_pair = torch.cat([by_slot.flatten(0, 1), along[:, None] * graph.pair_vector])
+    vectors = torch.cat([graph.vector.flatten(0, 1), graph.pair_vector])
+    outer = by_pair[:, :, None] * vectors[:, None]
+    receivers = torch.arange(len(atoms)).repeat_interleave(model.graph.neighbors)
+    ends = [receivers, graph.pair_receiver], [graph.sender.flatten(), graph.pair_sender]
     halves = ((outer + outer.mT) / 4)[:, [0, 1, 2, 1, 0, 0], [0, 1, 2, 2, 2, 1]]
     expected = torch.zeros(len(atoms), 6)
-    expected.index_add_(0, graph.pair_receiver, halves).index_add_(0, graph.pair_sender, halves)
+    for end in ends:
+        expected.index_add_(0, torch.cat(end), halves)
     assert results(folder, "cell")[4] == pytest.approx(expected.numpy(), abs=2e-4)
 
 

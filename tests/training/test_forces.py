@@ -304,5 +304,5 @@ def test_a_spawned_loader_gets_the_same_batches_without_the_trainer(taught):
     batches.trainer = lambda: "which cannot be pickled"
     copy = pickle.loads(pickle.dumps(batches))
     assert isinstance(copy.own.table, CrystalTable)
-    ours, theirs = (one.batch(3, np.array([1, 4]))["energies"].to_dict() for one in (batches, copy))
+    ours, theirs = (one.batch(3, np.array([1, 4]))["energies"] for one in (batches, copy))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -8,13 +8,11 @@ import torch
 from ase.build import bulk
 from support import random_model, read_csv, toy_rows, toy_settings, write_parquet
 
-from eform.network.forces import energy_forces_virial
-from eform.network.graph import build_graph, find_nodes, graph_arrays
+from eform.network.graph import find_nodes, graph_arrays
 from eform.structure.neighbors import GraphSettings
 from eform.structure.record import as_crystal
 from eform.training.batches.morse import Disturbance, draw_disturbance, morse_labels
 from eform.training.config.settings import SpringSettings
-from eform.training.eform_network.compiled import CompiledForces
 from eform.training.optim.optimizer import MuonAdamW, orthogonalise
 from eform.training.run.fold import train_fold
 
@@ -46,24 +44,6 @@ def test_spring_forces_and_virials_are_the_slopes_of_their_energy():
     assert (moved - rise) / step == pytest.approx(work, rel=1e-3)
     strained = labels(moves, deformation @ (np.eye(3) + step * strain))[0]
     assert (strained - rise) / step == pytest.approx((virial * strain).sum(), rel=1e-3)
-
-
-def test_the_traced_force_terms_give_the_eager_gradients():
-    model = random_model()
-    network = model.network.double()
-    compiled = CompiledForces(network, backend="aot_eager")
-    # The second graph has the first one's shape with other values, and the third another shape.
-    for scale, copies in ((1.0, 1), (1.1, 1), (1.0, 2)):
-        crystal = Disturbance(np.zeros(3), scale * np.eye(3)).apply(CRYSTAL)
-        graph = build_graph([crystal] * copies, model.graph, dtype=torch.float64)
-        gradients = [
-            torch.autograd.grad(sum(x.square().sum() for x in response), list(network.parameters()))
-            for response in (
-                energy_forces_virial(network, graph, create_graph=True),
-                compiled(graph),
-            )
-        ]
-        torch.testing.assert_close(*gradients)
 
 
 def test_our_muon_steps_as_torchs_does():

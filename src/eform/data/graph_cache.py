@@ -31,11 +31,10 @@ COLUMNS = {
     "vector": np.float32,
     "nodes": np.int64,
 }
-# What forces need. A pair with no edge slot has the slot -1; `pairs` counts each crystal's.
+# What forces need; `pairs` counts each crystal's.
 PAIR_COLUMNS = {
     "pair_receiver": np.int32,
     "pair_sender": np.int32,
-    "pair_slot": np.int32,
     "pair_slope": np.float32,
     "pair_vector": np.float32,
     "pairs": np.int64,
@@ -62,7 +61,7 @@ class GraphCache:
             for name, dtype in _columns(forces).items()
         }
         self.nodes, self._pairs = mapped.pop("nodes"), mapped.pop("pairs", np.zeros(0, int))
-        self.columns = {name: mapped.pop(name) for name in COLUMNS if name in mapped}
+        self._node_columns = {name: mapped.pop(name) for name in COLUMNS if name in mapped}
         self._pair_columns = mapped
         self._starts = np.cumsum(self.nodes) - self.nodes
         self._pair_starts = np.cumsum(self._pairs) - self._pairs
@@ -71,22 +70,18 @@ class GraphCache:
         """A spawned loader process maps the files itself."""
         return GraphCache, self._arguments
 
-    def node_indices(self, rows: np.ndarray) -> np.ndarray:
-        """Where these rows' nodes lie in `columns`."""
-        return ranges(self._starts[rows], self.nodes[rows])
-
     def arrays(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The arrays of one `CrystalGraph` that holds these rows."""
         sizes = self.nodes[rows]
-        nodes = self.node_indices(rows)
-        arrays = {name: column[nodes] for name, column in self.columns.items()}
+        nodes = ranges(self._starts[rows], sizes)
+        arrays = {name: column[nodes] for name, column in self._node_columns.items()}
         batch = np.repeat(np.arange(len(rows)), sizes)
         first = np.cumsum(sizes) - sizes
         arrays |= {"sender": arrays["sender"] + first[batch, None], "batch": batch, "nodes": sizes}
         if self.forces:
             pairs = ranges(self._pair_starts[rows], self._pairs[rows])
             arrays |= {name: column[pairs] for name, column in self._pair_columns.items()}
-            _shift_pairs(arrays, np.repeat(first, self._pairs[rows]), -1, arrays["sender"].size)
+            _shift_pairs(arrays, np.repeat(first, self._pairs[rows]))
         return arrays
 
 
@@ -99,12 +94,9 @@ def _map(path: Path, dtype: type) -> np.ndarray:
     return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.zeros(0, dtype)
 
 
-def _shift_pairs(arrays: dict[str, np.ndarray], by: np.ndarray, none: int, new_none: int) -> None:
-    """Renumber each pair's nodes and slot. `none` marks a pair with no slot."""
+def _shift_pairs(arrays: dict[str, np.ndarray], by: np.ndarray) -> None:
     for name in ("pair_receiver", "pair_sender"):
         arrays[name] = arrays[name] + by
-    slot, slots = arrays["pair_slot"], arrays["sender"].shape[1]
-    arrays["pair_slot"] = np.where(slot == none, new_none, slot + by * slots)
 
 
 def _build(
@@ -142,7 +134,7 @@ def _build_chunk(
     if forces:
         owner = arrays["batch"][arrays["pair_receiver"]]
         arrays["pairs"] = np.bincount(owner, minlength=len(rows))
-        _shift_pairs(arrays, -first[owner], arrays["sender"].size, -1)
+        _shift_pairs(arrays, -first[owner])
     return {name: arrays[name].astype(dtype) for name, dtype in _columns(forces).items()}
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 
 from eform.data.folds import FOLDS, group_numbers, grouped_test_folds
 from eform.data.reading import errors_in
-from eform.errors import InputError
+from eform.errors import InputError, require
 from eform.structure.checks import check_periodic
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
@@ -149,6 +149,15 @@ class CrystalTable:
             _with_gaps(stress, len(ids), float),
             np.array(groups) if any(groups) else None,
         )
+
+    @classmethod
+    def joined(cls, tables: Sequence["CrystalTable"]) -> "CrystalTable":
+        """Tables that have the same columns, one after another."""
+        require(len(tables) > 0, "the data set has no rows")
+        names = [name for name, column in vars(tables[0]).items() if column is not None]
+        columns = {name: np.concatenate([getattr(one, name) for one in tables]) for name in names}
+        columns["starts"] = np.cumsum(np.concatenate([[0], *(one.sizes for one in tables)]))
+        return cls(**columns)
 
     def save(self, folder: Path) -> None:
         for column in fields(self):

@@ -5,7 +5,7 @@ composition changes, so does the offset between label and total energy. That off
 parents: a reference energy for each element, and the terms of the Materials Project's corrections.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,6 +60,10 @@ class Alignment:
         alignment = cls(shares, offset, residual, terms, covariance)
         offset[~known] = alignment.fitted(counts[~known])
         return alignment
+
+    def select(self, parents: np.ndarray) -> "Alignment":
+        by_parent = ("shares", "offset", "residual")
+        return replace(self, **{name: getattr(self, name)[parents] for name in by_parent})
 
     def offsets(self, parents: np.ndarray, counts: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """What to add to the teacher's energy of each frame; NaN where that is not known.

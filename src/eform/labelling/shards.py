@@ -1,7 +1,8 @@
 """Reading shards: frames with the teacher's own energies, or aligned to a data set's labels."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from eform.data.table import CrystalTable, Row
 from eform.errors import InputError, require
+from eform.jobs.pool import ordered_map
 from eform.labelling.alignment import Alignment
 from eform.labelling.chemistry import ELEMENTS
 from eform.labelling.recipe import KEPT, VOIGT, Recipe, geometry_hash
@@ -16,6 +18,8 @@ from eform.labelling.shard_file import PATTERN, Shard
 from eform.structure.record import Crystal
 
 log = logging.getLogger(__name__)
+SHARDS_WORTH_WORKERS = 8
+Parents = dict[int, tuple[int | None, str, Crystal]]  # by place in a shard: row, id and crystal
 
 
 class Teacher(NamedTuple):
@@ -73,7 +77,7 @@ def teacher_frames(
     """
     shards, parents = _open(folders, table, allowed_rows)
     for number, (shard, rows) in enumerate(zip(shards, parents, strict=True)):
-        yield from _frames(number, shard, table, rows, kinds)
+        yield from _frames(number, shard, _parents(shard, table, rows), kinds)
 
 
 def anchored_rows(
@@ -87,6 +91,31 @@ def anchored_rows(
 
     A label is in eV/atom, or NaN where the parents do not tell how to align it.
     """
+    for job in _anchoring_jobs(folders, table, allowed_rows, kinds, labels):
+        yield from job()
+
+
+def anchored_table(
+    folders: Sequence[Path | str], table: CrystalTable, allowed_rows: np.ndarray, labels: np.ndarray
+) -> CrystalTable:
+    """All `anchored_rows`, built on every core."""
+    jobs = _anchoring_jobs(folders, table, allowed_rows, None, labels)
+    parts = ordered_map(_table, jobs, parallel=len(shard_paths(folders)) > SHARDS_WORTH_WORKERS)
+    return CrystalTable.joined([part for part in parts if part is not None])
+
+
+def _table(job: Callable[[], list[Row]]) -> CrystalTable | None:
+    return CrystalTable.from_rows(rows) if (rows := job()) else None
+
+
+def _anchoring_jobs(
+    folders: Sequence[Path | str],
+    table: CrystalTable,
+    allowed_rows: np.ndarray,
+    kinds: Collection[str] | None,
+    labels: np.ndarray | None,
+) -> Iterator[Callable[[], list[Row]]]:
+    """One for each shard, small enough to send to a worker."""
     shards, parents = _open(folders, table, allowed_rows)
     labels = table.labels if labels is None else labels
     for teacher in dict.fromkeys(map(Teacher.of, shards)):
@@ -98,8 +127,10 @@ def anchored_rows(
         if mismatched := int(np.isnan(alignment.offset).sum()):
             log.info("%d parents' labels disagree with the teacher: only forces count", mismatched)
         for number in numbers:
-            if frames := list(_frames(number, shards[number], table, parents[number], kinds)):
-                yield from _aligned(frames, alignment, rows)
+            shard, is_used = shards[number], np.isin(rows, parents[number])
+            found = _parents(shard, table, parents[number])
+            own = alignment.select(is_used), rows[is_used]
+            yield partial(_aligned, number, shard, found, kinds, *own)
 
 
 def find_parents(
@@ -148,17 +179,20 @@ def _open(
     return shards, parents
 
 
-def _frames(
-    number: int, shard: Shard, table: CrystalTable, rows: np.ndarray, kinds: Collection[str] | None
-) -> Iterator[TeacherFrame]:
-    parents: dict[int, tuple[int | None, str, Crystal]] = {
+def _parents(shard: Shard, table: CrystalTable, rows: np.ndarray) -> Parents:
+    if shard.is_invented:
+        named = zip(shard.record["parent_ids"], shard.invented_parents, strict=True)
+        return {index: (None, *parent) for index, parent in enumerate(named)}
+    return {
         index: (row, str(table.ids[row]), table.crystal(row))
         for index, row in enumerate(rows.tolist())
         if row >= 0
     }
-    if shard.is_invented:
-        named = zip(shard.record["parent_ids"], shard.invented_parents, strict=True)
-        parents = {index: (None, *parent) for index, parent in enumerate(named)}
+
+
+def _frames(
+    number: int, shard: Shard, parents: Parents, kinds: Collection[str] | None
+) -> Iterator[TeacherFrame]:
     teacher = Teacher.of(shard)
     for index, (parent, (recipe, energy, forces, stress)) in enumerate(shard.frames()):
         if parent in parents and (kinds is None or recipe.kind in kinds):
@@ -168,8 +202,17 @@ def _frames(
             yield TeacherFrame(built, teacher, row, recipe)
 
 
-def _aligned(frames: list[TeacherFrame], alignment: Alignment, rows: np.ndarray) -> Iterator[Row]:
-    """`frames` are of one shard, and `alignment` was fitted on `rows`."""
+def _aligned(
+    number: int,
+    shard: Shard,
+    parents: Parents,
+    kinds: Collection[str] | None,
+    alignment: Alignment,
+    rows: np.ndarray,
+) -> list[Row]:
+    """The parents of `alignment` are `rows`."""
+    if not (frames := list(_frames(number, shard, parents, kinds))):
+        return []
     counts = np.array([np.bincount(one.row.crystal.numbers, minlength=ELEMENTS) for one in frames])
     if frames[0].parent is None:
         offsets = alignment.fitted(counts)
@@ -177,5 +220,5 @@ def _aligned(frames: list[TeacherFrame], alignment: Alignment, rows: np.ndarray)
         kept = np.array([np.count_nonzero(one.recipe.elements == KEPT) for one in frames])
         places = np.searchsorted(rows, np.array([one.parent for one in frames]))
         offsets = alignment.offsets(places, counts, kept / counts.sum(axis=1))
-    for frame, offset in zip(frames, offsets.tolist(), strict=True):
-        yield frame.row._replace(label=frame.row.label + offset)
+    pairs = zip(frames, offsets.tolist(), strict=True)
+    return [frame.row._replace(label=frame.row.label + offset) for frame, offset in pairs]

@@ -28,10 +28,10 @@ def graph_from_pairs(
     counts = torch.bincount(receiver, minlength=atoms)
     rank = torch.arange(len(order), device=order.device) - (counts.cumsum(0) - counts)[receiver]
     is_edge = (distance < radius[receiver]) & (rank < slots)
-    slot = torch.where(is_edge, receiver * slots + rank, atoms * slots)
+    filled = (receiver * slots + rank)[is_edge]
     edge_sender = torch.arange(atoms, device=order.device).repeat_interleave(slots)
     edge_vector = vector.new_tensor(EMPTY_VECTOR).repeat(atoms * slots, 1)
-    edge_sender[slot[is_edge]], edge_vector[slot[is_edge]] = sender[is_edge], vector[is_edge]
+    edge_sender[filled], edge_vector[filled] = sender[is_edge], vector[is_edge]
     sizes = torch.bincount(batch)
     return CrystalGraph(
         num_nodes=atoms,
@@ -45,7 +45,6 @@ def graph_from_pairs(
         pair_receiver=receiver,
         pair_sender=sender,
         pair_vector=vector,
-        pair_slot=slot,
         pair_slope=slope,
     )
 

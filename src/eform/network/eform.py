@@ -82,7 +82,8 @@ class Network(nn.Module):
         distance = vector.square().sum(dim=-1).sqrt()
         envelope = bases.envelope(distance, radius.unsqueeze(1))
         fade = FADE * envelope
-        elements = self.element_embedding + self.table @ self.table_embedding
+        with torch.autocast(vector.device.type, enabled=False):
+            elements = self.element_embedding + self.table @ self.table_embedding
         by_radius = self.radius_embedding(bases.gaussians(radius, 0.3))
         atoms = embedding(numbers, elements) + 0.3 * by_radius
         edges = self.edge_embedding(2 * bases.gaussians(distance, 0.11))
@@ -93,7 +94,7 @@ class Network(nn.Module):
         with torch.autocast(vector.device.type, enabled=False):
             learned = (silu(self.readout_hidden(atoms)) * self.readout).sum(dim=-1)
             core = self._core(distance, envelope, numbers, sender)
-        energies = learned + self.offsets[numbers] + core
+            energies = learned + self.offsets[numbers] + core
         # Padding feels its crystal's state, so it must not add to the forces.
         return torch.where(weight > 0, energies, 0)
 

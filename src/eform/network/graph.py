@@ -30,7 +30,7 @@ class CrystalGraph(Data):
     batch [N], its crystal; radius [N] in Å; sender [N, K]; vector [N, K, 3] in Å; nodes [G].
 
     For forces, the P pairs within R + w: pair_receiver, pair_sender [P]; pair_vector [P, 3];
-    pair_slot [P], an index into the N·K slots (N·K if it has none); pair_slope [P], dR/dr.
+    pair_slope [P], dR/dr, which is zero within R. A padded graph has only the pairs beyond R.
     For another network than eform's, the pairs are the edges, and there is no radius and no slot.
     """
 
@@ -132,14 +132,9 @@ def slot_arrays(
     """The edges and pairs of a `CrystalGraph`, from pairs that are ordered by receiver."""
     total = int(sizes.sum())
     filled = receiver[is_edge] * slots + ranks(receiver[is_edge], total)
-    slot = np.full(len(receiver), total * slots)
     edge_sender = np.repeat(np.arange(total), slots)
     edge_vector = np.tile(EMPTY_VECTOR, (total * slots, 1))
-    slot[is_edge], edge_sender[filled], edge_vector[filled] = (
-        filled,
-        sender[is_edge],
-        vector[is_edge],
-    )
+    edge_sender[filled], edge_vector[filled] = sender[is_edge], vector[is_edge]
     return {
         "batch": np.repeat(np.arange(len(sizes)), sizes),
         "sender": edge_sender.reshape(total, slots),
@@ -148,7 +143,6 @@ def slot_arrays(
         "pair_receiver": receiver,
         "pair_sender": sender,
         "pair_vector": vector,
-        "pair_slot": slot,
         "pair_slope": slope,
     }
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_void_p
 from functools import cache
-from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
@@ -16,10 +15,8 @@ from eform.native.library import Workspace
 from eform.native.records import SlotGraph, Weights
 from eform.native.threads import thread_limit
 from eform.network.eform import Network
-from eform.network.forces import EnergyForcesVirial, forces_and_virial
+from eform.network.forces import EnergyForcesVirial, from_derivatives, joined
 from eform.network.graph import CrystalGraph
-
-NODE_ARRAYS = ("nodes", "numbers", "weight", "radius", "vector")
 
 
 class NativePasses:
@@ -57,18 +54,7 @@ class NativePasses:
 
     def all_with_forces(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
         """In one pass, since each packs all weights anew. Only the last graph may be padded."""
-        sizes = [len(graph.numbers) for graph in graphs]
-        joined = {name: torch.cat([graph[name] for graph in graphs]) for name in NODE_ARRAYS}
-        firsts = accumulate(sizes[:-1], initial=0)
-        joined["sender"] = torch.cat(
-            [graph.sender + first for graph, first in zip(graphs, firsts, strict=True)]
-        )
-        outputs = self._apply(CrystalGraph(**joined), with_forces=True)
-        parts = zip(graphs, *(output.split(sizes) for output in outputs), strict=True)
-        return [
-            EnergyForcesVirial(energies, *forces_and_virial(graph, by_vector, by_radius))
-            for graph, energies, by_vector, by_radius in parts
-        ]
+        return from_derivatives(graphs, self._apply(joined(graphs), with_forces=True))
 
     def _joined_weights(self) -> Tensor:
         """Autograd carries this row's gradient back to the network's own weights."""

@@ -14,6 +14,7 @@ from eform.storage import check_format
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.stream import Batch
 from eform.training.config.settings import RunSettings
+from eform.training.eform_network.compiled import CompiledStep
 from eform.training.losses.errors import class_term, frame_errors, label_term, repulsion_error
 from eform.training.losses.pooling import pooled, typical_slope
 from eform.training.optim.optimizer import MuonAdamW
@@ -53,6 +54,8 @@ class TrainingModule(LightningModule):
             is_free[row, list(elements)] = 1
         self.is_free = nn.Buffer(is_free, persistent=False)
         self.zeros = nn.ParameterList(torch.zeros_like(row) for row in is_free)
+        self.compiled: CompiledStep | None = None
+        self.trained_on: dict[str, Any] = {}  # the hardware, for the run's record
         self.progress = 0.0
         self.seconds_before = 0.0
 
@@ -78,7 +81,10 @@ class TrainingModule(LightningModule):
                 self.parameters(), weight_decay=settings.weight_decay, foreach=True
             )
         native = self.passes.engine == "native" and not self.bf16
-        return MuonAdamW(self, settings.lr, settings.weight_decay, dtype, native, settings.whiten)
+        replayed = bool(self.compiled and self.compiled.cuda_graphs)
+        return MuonAdamW(
+            self, settings.lr, settings.weight_decay, dtype, native, settings.whiten, replayed
+        )
 
     def on_train_start(self) -> None:
         self.schedule.start_clock(self.seconds_before)
@@ -95,12 +101,10 @@ class TrainingModule(LightningModule):
             torch.manual_seed(hash((self.settings.seed, self.global_step, self.global_rank)))
         if self.progress < self.settings.springs.start:
             batch = {name: part for name, part in batch.items() if name != "springs"}
-        if self.settings.trainer.cuda_graphs:
-            torch.compiler.cudagraph_mark_step_begin()
-        loss, errors = self.losses(batch)
+        loss, errors = (self.compiled or self.forward)(batch)
         return {"loss": loss, "errors": errors, "lr": rate}
 
-    def losses(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the errors that make it up, as means over the members."""
         each = []
         for passes in self.members:
@@ -127,7 +131,7 @@ class TrainingModule(LightningModule):
         streams = {"forces": settings.forces, "springs": settings.springs, **settings.frame_sources}
         names = [name for name in (*streams, "walls") if name in batch]
         graphs = [batch[name] for name in names]
-        outputs = dict(zip(names, passes.each_with_forces(graphs), strict=True))
+        outputs = dict(zip(names, passes.with_forces(graphs) if graphs else (), strict=True))
         for stream, weights in streams.items():
             if (graph := batch.get(stream)) is None:
                 continue
@@ -153,6 +157,7 @@ class TrainingModule(LightningModule):
             "format": CHECKPOINT_FORMAT,
             "seconds": self.schedule.seconds,
             "progress": self.progress,
+            "trained_on": self.trained_on,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ import ast
 import hashlib
 import inspect
 import tokenize
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,9 +27,9 @@ TRIAL_ROWS = 8
 def without_own_settings(settings: RunSettings, asked: Collection[str]) -> RunSettings:
     """A recipe may set what only eform's network has, but the command must not ask for it."""
     needing = [key for key in asked if key.startswith(("model.", "graph."))]
-    needing += ["priors"] * ("priors" in asked and settings.priors)
+    switches = {"priors": settings.priors, "trainer.cuda_graphs": settings.trainer.cuda_graphs}
+    needing += [key for key, is_on in switches.items() if is_on and key in asked]
     needing += ["trainer.engine=native"] * (settings.trainer.engine == "native")
-    needing += ["trainer.cuda_graphs"] * settings.trainer.cuda_graphs
     require(
         not needing,
         f"{min(needing, default='')} needs eform's own network, and this is {settings.kind}, whose "
@@ -69,7 +69,7 @@ def adapter_passes(network: Adapter, learning: bool, bf16: bool = False) -> Pass
         with torch.autocast(graph.weight.device.type, torch.bfloat16, enabled=bf16):
             return network.train(learning)(graph)
 
-    def with_forces(graph: CrystalGraph) -> EnergyForcesVirial:
-        return network.train(learning).with_forces(graph, create_graph=learning)
+    def with_forces(graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
+        return [network.train(learning).with_forces(one, create_graph=learning) for one in graphs]
 
     return Passes(energies, with_forces, bf16, ENGINE)

@@ -11,23 +11,16 @@ from eform.network.graph import CrystalGraph
 
 
 class Passes(NamedTuple):
-    """`energies` (each node's, [N]) and `with_forces` both have gradients by the weights.
+    """`energies` (each node's, [N]) and `with_forces` (of each graph) have gradients by weights.
 
     The passes of one step lie within `one_step`. Batches for the `torch` engine have one shape.
     """
 
     energies: Callable[[CrystalGraph], Tensor]
-    with_forces: Callable[[CrystalGraph], EnergyForcesVirial]
+    with_forces: Callable[[Sequence[CrystalGraph]], list[EnergyForcesVirial]]
     bf16: bool = False
     engine: str = "torch"
     one_step: Callable[[], AbstractContextManager[None]] = nullcontext
-    all_with_forces: Callable[[Sequence[CrystalGraph]], list[EnergyForcesVirial]] | None = None
-
-    def each_with_forces(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
-        """`with_forces` of each graph, in one pass where the engine offers that."""
-        if self.all_with_forces and graphs:
-            return self.all_with_forces(graphs)
-        return [self.with_forces(graph) for graph in graphs]
 
     @property
     def precision(self) -> str:

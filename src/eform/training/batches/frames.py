@@ -83,13 +83,9 @@ class FrameBatches:
         self.frames, self.seed = frames, seed
         # A frame that is larger than a batch goes alone, so only padding has to allow for it.
         self.atoms, self.slots = batch_atoms, max(batch_atoms // 2, 1)
-        self.padded_atoms = max(batch_atoms, int(frames.sizes[frames.train].max()))
+        self.shape = max(batch_atoms, int(frames.sizes[frames.train].max())), self.slots
         self._first, self._epoch = 0, -1
         self._batches: list[np.ndarray] = []
-
-    def arrays(self, number: int, padded: bool) -> dict[str, np.ndarray]:
-        shape = (self.padded_atoms, self.slots) if padded else None
-        return self.frames.arrays(self.rows(number), shape)
 
     def rows(self, number: int) -> np.ndarray:
         if number < self._first:

@@ -4,6 +4,8 @@ import hashlib
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from eform.data.folds import Split, group_numbers, whole_groups
 from eform.data.sources import DataSet, DataSettings, open_data
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
+from eform.jobs.pool import ordered_map
 from eform.labelling import shards
 from eform.labelling.disturb import DRAWN_KINDS
 from eform.labelling.family import STUDENT_KINDS
@@ -30,7 +33,7 @@ from eform.training.config.settings import RunSettings, SourceSettings
 log = logging.getLogger(__name__)
 # More would only slow each validation. A file's held-out frames calibrate the error bars too.
 MOST_HELD_OUT_OF_SHARDS, MOST_HELD_OUT_OF_FILES = 1000, 3000
-CHUNK_ROWS = 128
+CHUNK_ROWS = 512
 
 
 def source_settings(source: SourceSettings) -> DataSettings | None:
@@ -81,16 +84,17 @@ def shard_frames(
     # Training rows come first, so that a parent with an exact twin elsewhere is found among them.
     others = np.setdiff1d(np.arange(len(parents)), split.train)
     order = np.concatenate([split.train, others])
-    if name == "teacher":
-        rows = shards.anchored_rows(folders, parents, order, labels=labels)
-    else:
+    if name != "teacher":
         count = len({(one["name"], one["weights_sha256"]) for one in shards.teachers(folders)})
         require(count == 1, f"sources.{name} has {count} teachers: make a source of each")
-        rows = (one.row for one in shards.teacher_frames(folders, parents, order))
 
     def build(into: Path) -> None:
         log.info("Reading the frames of %s", name)
-        CrystalTable.from_rows(rows).save(into)
+        if name == "teacher":
+            shards.anchored_table(folders, parents, order, labels).save(into)
+        else:
+            frames = shards.teacher_frames(folders, parents, order)
+            CrystalTable.from_rows(one.row for one in frames).save(into)
 
     given = hashlib.sha256(order.tobytes() + labels.tobytes()).hexdigest()
     key = [name == "teacher", shards_digest(folders), data.folder.name, given]
@@ -168,25 +172,26 @@ def _frames(
 
 def _has_graph(folder: Path, graph: GraphSettings) -> np.ndarray:
     """A mask of the rows. Graphs are built as batches fall due, when it is too late to refuse."""
-    table = CrystalTable.open(folder)
-
-    def accepts(rows: np.ndarray) -> bool:
-        crystals = [table.crystal(row) for row in rows]
-        try:
-            for crystal in crystals:
-                check_geometry(crystal)
-            atom_graph_arrays(crystals, graph)
-        except InputError:
-            return False
-        return True
 
     def build(into: Path) -> None:
-        mask = np.ones(len(table), bool)
-        for row in logged_progress(range(len(table)), "Checking frames", len(table)):
-            if row % CHUNK_ROWS == 0:
-                is_sound = accepts(np.arange(row, min(row + CHUNK_ROWS, len(table))))
-            mask[row] = is_sound or accepts(np.array([row]))
+        rows = len(CrystalTable.open(folder))
+        chunks = np.split(np.arange(rows), range(CHUNK_ROWS, rows, CHUNK_ROWS))
+        parts = ordered_map(partial(_accepted, folder, graph), chunks, parallel=len(chunks) > 100)
+        mask = list(logged_progress(chain.from_iterable(parts), "Checking frames", rows))
         np.save(into / "mask.npy", mask)
 
     found = cached_folder("has_graph", [folder.name, vars(graph)], build)
     return np.asarray(np.load(found / "mask.npy"))
+
+
+def _accepted(folder: Path, graph: GraphSettings, rows: np.ndarray) -> list[bool]:
+    crystals = list(map(CrystalTable.open(folder).crystal, rows))
+    try:
+        for crystal in crystals:
+            check_geometry(crystal)
+        atom_graph_arrays(crystals, graph)
+    except InputError:
+        if len(rows) == 1:
+            return [False]
+        return [one for half in np.array_split(rows, 2) for one in _accepted(folder, graph, half)]
+    return [True] * len(rows)

@@ -1,8 +1,9 @@
 """The stream of batches. Each depends on the seed and its number alone, so resuming is exact."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from eform.network.graph import CrystalGraph
 from eform.potential.target import FORMATION_ENERGY, Target
 from eform.training.batches.frames import FrameBatches, Frames
 from eform.training.batches.morse import MorseBatches
-from eform.training.batches.on_device import OnDeviceGraphs, batch_indices
+from eform.training.batches.on_device import Arrays, OnDeviceGraphs, fits, to_device
 from eform.training.batches.repulsion import RepulsionBatches
 from eform.training.config.cluster import leave_signals_to_the_job
 from eform.training.config.settings import OptimizerSettings, RunSettings
@@ -24,6 +25,7 @@ from eform.training.losses.pooling import scaled_labels
 Batch = dict[str, Any]
 NODE_MULTIPLE = 8  # the CPU kernel takes this many at a time
 REPULSION_STREAM = 99  # clear of the other streams' seeds
+PREFETCHED = 32  # batches, by each loader process
 SMALLEST_ROOM, FEWEST_ROWS = 128, 16  # down to which `min_batches` shrinks a batch
 
 
@@ -33,6 +35,15 @@ def batch_room(sizes: np.ndarray, optimizer: OptimizerSettings) -> int:
         return optimizer.batch_nodes
     in_an_epoch = np.minimum(sizes, np.sqrt(optimizer.full_rate_nodes * sizes)).sum()
     return min(optimizer.batch_nodes, max(int(in_an_epoch / optimizer.min_batches), SMALLEST_ROOM))
+
+
+class Part(NamedTuple):
+    """The rows behind one of a batch's graphs. `arrays` takes some, and a shape to pad to."""
+
+    arrays: Callable[..., Arrays]
+    rows: np.ndarray
+    sizes: np.ndarray
+    shape: tuple[int, int]
 
 
 class FoldData(LightningDataModule):
@@ -57,8 +68,8 @@ class FoldData(LightningDataModule):
         self.room = batch_room(self.graphs.nodes[self.rows], settings.optimizer)
         self.nodes = max(self.room, int(self.graphs.nodes[self.rows].max()))
         self.slots = self.nodes // 4
-        self.on_device, self.padded = False, True
-        self._device_graphs: OnDeviceGraphs | None = None
+        self.padded = True
+        self._on_device: dict[str, OnDeviceGraphs | None] = {}
         self.morse, self.repulsion = None, None
         self.morse_from = 0  # no batch before this one needs the Morse model
         if settings.springs.enabled:
@@ -69,10 +80,21 @@ class FoldData(LightningDataModule):
             name: FrameBatches((sources or {})[name], terms.batch_atoms, [settings.seed, stream])
             for stream, (name, terms) in enumerate(settings.frame_sources.items(), 3)
         }
+        self.parts = {
+            name: Part(one.frames.arrays, one.frames.train, one.frames.sizes, one.shape)
+            for name, one in self.sources.items()
+        }
+        self.own_name = "forces" if self.graphs.forces else "energies"
+        self.parts[self.own_name] = Part(
+            own.arrays if self.graphs.forces else partial(_with_labels, own, target),
+            self.rows,
+            self.graphs.nodes,
+            (self.nodes + -self.nodes % NODE_MULTIPLE, self.slots),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """What a spawned loader process needs: neither the trainer nor the GPU's copy."""
-        return {**vars(self), "trainer": None, "_device_graphs": None}
+        return {**vars(self), "trainer": None, "_on_device": dict.fromkeys(self._on_device)}
 
     def plan(self) -> Iterator[tuple[np.ndarray, float]]:
         """Every batch's rows, with the number of epochs done before it."""
@@ -107,57 +129,66 @@ class FoldData(LightningDataModule):
                 yield rows, epoch + index / len(batches)
 
     def batch(self, number: int, rows: np.ndarray) -> Batch:
-        shape = (self.nodes + -self.nodes % NODE_MULTIPLE, self.slots) if self.padded else None
-        arrays = {name: frames.arrays(number, self.padded) for name, frames in self.sources.items()}
-        batch: Batch = {}
-        if self.graphs.forces:
-            arrays["forces"] = self.own.arrays(rows, shape)
-        else:
-            labels = scaled_labels(self.target, self.own.table, rows)
-            nodes, crystals = shape or (int(self.graphs.nodes[rows].sum()), len(rows))
-            if self.on_device and isinstance(self.graphs, GraphCache):
-                batch["indices"] = batch_indices(self.graphs, rows, labels, nodes, crystals)
-            else:
-                graph = self.graphs.arrays(rows)
-                arrays["energies"] = pad(graph, *shape) if shape else graph
-                arrays["energies"] |= {name: extend(one, crystals) for name, one in labels.items()}
+        """Each graph's arrays or, if its rows are on the device, only their numbers."""
+        due = {name: frames.rows(number) for name, frames in self.sources.items()}
+        batch: Batch = due | {self.own_name: rows}
+        for name, part in self.parts.items():
+            if name not in self._on_device:
+                batch[name] = part.arrays(batch[name], part.shape if self.padded else None)
         if self.morse and number >= self.morse_from:
             rng = np.random.default_rng([self.settings.seed, 2, number])
-            arrays["springs"] = self.morse.draw(rng, self.padded)
+            batch["springs"] = self.morse.draw(rng, self.padded)
         if self.repulsion:
             rng = np.random.default_rng([self.settings.seed, REPULSION_STREAM, number])
-            arrays["walls"] = self.repulsion.draw(rng, self.padded)
-        graphs = {
-            name: CrystalGraph.from_arrays(one, torch.float32) for name, one in arrays.items()
-        }
-        return batch | graphs
+            batch["walls"] = self.repulsion.draw(rng, self.padded)
+        return batch
+
+    def keep_on(self, device: torch.device, name: str) -> None:
+        self._on_device[name] = OnDeviceGraphs(*self.parts[name][:3], device)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         assert self.trainer
-        ranks, on_gpu = self.trainer.world_size, self.trainer.strategy.root_device.type == "cuda"
+        ranks, device = self.trainer.world_size, self.trainer.strategy.root_device
         stream = _Stream(self, self.trainer.global_step * ranks + self.trainer.global_rank, ranks)
-        self.on_device = on_gpu
+        on_gpu = device.type == "cuda"
+        for name, part in self.parts.items() if on_gpu and self.padded else ():
+            if fits(int(part.sizes[part.rows].sum()), self.own.graph.neighbors, device):
+                self.keep_on(device, name)
         workers = self.settings.trainer.workers
         if workers is None:
-            workers = min(8, torch.get_num_threads()) if on_gpu else 0
+            most = 2 if len(self._on_device) == len(self.parts) else 8
+            workers = min(most, torch.get_num_threads()) if on_gpu else 0
         return DataLoader(
             stream,
             batch_size=None,
             num_workers=workers,
             collate_fn=dict,
             worker_init_fn=leave_signals_to_the_job,
-            pin_memory=on_gpu,
+            # Shuffling for a new epoch takes as long as many steps.
+            prefetch_factor=PREFETCHED if workers and self._on_device else None,
         )
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
     ) -> Batch:
-        graphs = {name: one for name, one in batch.items() if isinstance(one, CrystalGraph)}
-        moved = {name: graph.to(device, non_blocking=True) for name, graph in graphs.items()}
-        if "indices" in batch and isinstance(self.graphs, GraphCache):
-            self._device_graphs = self._device_graphs or OnDeviceGraphs(self.graphs, device)
-            moved["energies"] = self._device_graphs.gather(batch["indices"])
-        return batch | moved
+        graphs = {}
+        for name, given in batch.items():
+            if kept := self._on_device.get(name):
+                graphs[name] = kept.gather(given, *self.parts[name].shape)
+            elif isinstance(given, dict):
+                tensors = {key: to_device(array, device) for key, array in given.items()}
+                graphs[name] = CrystalGraph(num_nodes=len(given["numbers"]), **tensors)
+        return batch | graphs
+
+
+def _with_labels(
+    own: Frames, target: Target, rows: np.ndarray, shape: tuple[int, int] | None = None
+) -> Arrays:
+    assert own.cache
+    graph, labels = own.cache.arrays(rows), scaled_labels(target, own.table, rows)
+    if not shape:
+        return graph | labels
+    return pad(graph, *shape) | {name: extend(one, shape[1]) for name, one in labels.items()}
 
 
 class _Stream(IterableDataset[Batch]):

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from eform.training.cuda_graph import Replayed
 from eform.training.optim.orthogonalise import NativeOrthogonaliser
 from eform.training.optim.whitening import whitener
 
@@ -21,7 +22,10 @@ ADAM_BETAS = (0.9, 0.99)
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    """With `native`, the engine orthogonalises, in fp32 whatever the `dtype`."""
+    """With `native`, the engine orthogonalises, in fp32 whatever the `dtype`.
+
+    With `cuda_graphs`, the work on each shape of matrix is recorded and replayed.
+    """
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class MuonAdamW(torch.optim.Optimizer):
         dtype: torch.dtype,
         native: bool = False,
         whiten: bool = False,
+        cuda_graphs: bool = False,
     ) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
         others: list[Tensor] = []
@@ -44,6 +49,9 @@ class MuonAdamW(torch.optim.Optimizer):
         )
         self.dtype, self.whiten = dtype, whiten
         self._native = NativeOrthogonaliser(STEPS, NEWTON_SCHULZ) if native else None
+        self._updates = {
+            shape: Replayed(self._update) if cuda_graphs else self._update for shape in by_shape
+        }
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
@@ -61,15 +69,18 @@ class MuonAdamW(torch.optim.Optimizer):
         if not state:
             state["momentum"] = torch.zeros_like(gradient)
         momentum = state["momentum"].lerp_(gradient, 1 - MOMENTUM)
-        root = whitener(state, gradient, self.dtype) if self.whiten else None
-        ahead = gradient.lerp_(momentum, MOMENTUM)
-        update = self._orthogonalise(ahead if root is None else ahead.to(self.dtype) @ root)
-        if root is not None:
-            update = _norms(update) * _unit(update.to(self.dtype) @ root)
+        roots = [whitener(state, gradient, self.dtype)] if self.whiten else []
+        update = self._updates[matrices[0].shape](gradient.lerp_(momentum, MOMENTUM), *roots)
         # This gives the update the size that AdamW's would have.
         rate = group["lr"] * 0.2 * max(matrices[0].shape) ** 0.5
         torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(matrices, list(update.to(gradient.dtype).unbind()), alpha=-rate)
+        torch._foreach_add_(matrices, list(update.unbind()), alpha=-rate)
+
+    def _update(self, ahead: Tensor, root: Tensor | None = None) -> Tensor:
+        update = self._orthogonalise(ahead if root is None else ahead.to(self.dtype) @ root)
+        if root is not None:
+            update = _norms(update) * _unit(update.to(self.dtype) @ root)
+        return update.to(ahead.dtype)
 
     def _orthogonalise(self, matrices: Tensor) -> Tensor:
         if self._native:

@@ -17,6 +17,7 @@ from eform.storage import write_json
 from eform.training.batches.stream import FoldData
 from eform.training.config import hardware
 from eform.training.config.settings import RunSettings
+from eform.training.eform_network.compiled import CompiledStep
 from eform.training.eform_network.passes import passes_of
 from eform.training.eform_network.priors import add_priors, fold_priors
 from eform.training.module import TrainingModule
@@ -95,10 +96,18 @@ def _fit(
         members = [adapter_passes(network, learning=True, bf16=bf16) for network in networks]
     else:
         bf16 = hardware.use_bf16(options, accelerator)
-        members = [passes_of(network, options, bf16, options.compile) for network in networks]
+        members = [passes_of(network, options, bf16) for network in networks]
     module = TrainingModule(networks, members, settings, schedule, bf16, target, start.free_zeros)
     module.train()
     batches.padded = module.passes.engine == "torch"
+    if batches.padded:
+        module.compiled = _compiled_step(module, accelerator)
+    module.trained_on = {
+        "accelerator": accelerator,
+        "threads": torch.get_num_threads(),
+        "precision": module.passes.precision,
+        "engine": module.passes.engine,
+    }
 
     validation = Validation(Probe(networks, settings), module, start.own, start.sources)
     monitor = Monitor(folder, validation)
@@ -107,6 +116,7 @@ def _fit(
     if saved and saved["eform"]["progress"] >= 1:
         # Killed while it wrote the results.
         module.load_state_dict(saved["state_dict"])
+        module.trained_on = saved["eform"].get("trained_on", module.trained_on)
         monitor.load_state_dict(saved["callbacks"][monitor.state_key])
     else:
         log.info(
@@ -120,6 +130,15 @@ def _fit(
     for network in networks if settings.priors else ():
         fold_priors(network)
     return module, monitor.history[-1] if monitor.history else {}
+
+
+def _compiled_step(module: TrainingModule, accelerator: str) -> CompiledStep | None:
+    options = module.settings.trainer
+    backend = "inductor" if options.compile and hardware.can_compile(accelerator) else None
+    cuda_graphs = options.cuda_graphs and accelerator == "cuda"
+    if backend:
+        torch.compiler.reset()  # earlier runs here count towards a recompile limit
+    return CompiledStep(module, backend, cuda_graphs) if backend or cuda_graphs else None
 
 
 def _finish(
@@ -149,10 +168,7 @@ def _finish(
             **{name: last.get(name) for name in ("steps", "epochs", "seconds")},
             "parameters": sum(parameter.numel() for parameter in module.parameters()),
             "network": model.network.description if model.other_kinds else None,
-            "accelerator": accelerator,
-            "threads": torch.get_num_threads(),
-            "precision": module.passes.precision,
-            "engine": module.passes.engine,
+            **module.trained_on,
             **{name: model.provenance[name] for name in ("init_from", "teachers", "sources")},
         },
         **score(model, accelerator, plan, start.shifts),

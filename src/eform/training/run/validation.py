@@ -50,7 +50,7 @@ class Probe:
         """
         energy, force, by_frame = [], [], []
         for _, graph in self._graphs(frames, frames.held_out):
-            outputs = [passes.with_forces(graph) for passes in self.passes]
+            outputs = [passes.with_forces([graph])[0] for passes in self.passes]
             energies = torch.stack([one.energies for one in outputs]).mean(dim=0)
             forces = torch.stack([one.forces for one in outputs]).mean(dim=0)
             values = energy_per_atom(energies + zero[graph.numbers], graph)
@@ -70,7 +70,7 @@ class Probe:
         self, frames: Frames, rows: np.ndarray
     ) -> Iterator[tuple[np.ndarray, CrystalGraph]]:
         device, cache = next(self.network.parameters()).device, frames.cache
-        size = 512 if device.type == "cpu" else 16_384
+        size = 512 if device.type == "cpu" else 8192
         nodes = cache.nodes if cache else frames.sizes
         arrays = cache.arrays if cache and not cache.forces else frames.arrays
         for places in pack(range(len(rows)), nodes[rows], size, size):
