@@ -80,6 +80,11 @@ def _duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def _stacked(errors: list[torch.Tensor]) -> torch.Tensor:
+    """Those from a checkpoint are on the CPU. Each read from a GPU waits, so we read once."""
+    return torch.stack([one.to(errors[-1].device) for one in errors])
+
+
 def _stop_unless(is_finite: bool, trainer: Trainer) -> None:
     """All ranks stop together, or the others would wait for the one that stopped."""
     if not trainer.strategy.reduce_boolean_decision(is_finite):
@@ -95,7 +100,8 @@ class Monitor(Callback):
         self._errors: dict[str, list[torch.Tensor]] = defaultdict(list)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "errors": dict(self._errors)}
+        errors = {name: list(_stacked(values).cpu()) for name, values in self._errors.items()}
+        return {"history": self.history, "errors": errors}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self._errors = state_dict["history"], defaultdict(list, state_dict["errors"])
@@ -161,7 +167,7 @@ class Monitor(Callback):
 
     def _log(self, trainer: Trainer, row: dict[str, float], validate: bool) -> None:
         for name, errors in self._errors.items():
-            row[name] = torch.stack([one.to(errors[-1].device) for one in errors]).mean().item()
+            row[name] = _stacked(errors).mean().item()
         self._errors.clear()
         _stop_unless(all(map(math.isfinite, row.values())), trainer)
         if not trainer.is_global_zero:
