@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -58,6 +59,16 @@ eform_network read_network(const Json& settings) {
             count("angle_channels"), count("degree"), !cell_mean || cell_mean->is("true")};
 }
 
+float from_half(const char* bytes) {
+    uint16_t bits;
+    std::memcpy(&bits, bytes, 2);
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    require(exponent < 31, "it holds a weight that is not finite");
+    const float digits = exponent ? fraction + 1024 : fraction;
+    const float size = std::ldexp(digits, std::max(exponent, 1) - 25);
+    return bits >> 15 ? -size : size;
+}
+
 // The first member's tensors have no prefix, and the others' have "member_N/".
 class Member {
     std::vector<eform_tensor> tensors;
@@ -67,8 +78,10 @@ class Member {
     void add(std::string_view name, const Json& entry, std::string_view data, int64_t& unread) {
         const std::vector<Json>&sizes = entry["shape"].items(),
               &ends = entry["data_offsets"].items();
-        require(entry["dtype"].string() == "F32" && (sizes.size() == 1 || sizes.size() == 2) &&
-                    ends.size() == 2 && name.size() < sizeof(eform_tensor::name),
+        const int bytes = entry["dtype"].string() == "F16" ? 2 : 4;
+        require((bytes == 2 || entry["dtype"].string() == "F32") &&
+                    (sizes.size() == 1 || sizes.size() == 2) && ends.size() == 2 &&
+                    name.size() < sizeof(eform_tensor::name),
                 "it holds a tensor that is no weight of the network");
         eform_tensor& tensor = tensors.emplace_back();
         name.copy(tensor.name, name.size());
@@ -76,10 +89,13 @@ class Member {
         tensor.columns = sizes.back().integer(1, MAX_BYTES);
         const int64_t count = tensor.rows * tensor.columns, begin = ends[0].integer(0, MAX_BYTES);
         const int64_t end = ends[1].integer(begin, MAX_BYTES);
-        require(end - begin == 4 * count && end <= int64_t(data.size()) && (unread -= count) >= 0,
+        unread -= end - begin;
+        require(end - begin == bytes * count && end <= int64_t(data.size()) && unread >= 0,
                 "it is cut short, or its tensors do not fit their places");
-        values.resize(values.size() + count);
-        std::memcpy(&values[values.size() - count], &data[begin], 4 * count);
+        for (int64_t at = begin; at < end; at += bytes) {
+            if (bytes == 2) values.push_back(from_half(&data[at]));
+            else std::memcpy(&values.emplace_back(), &data[at], 4);
+        }
     }
 
 public:
@@ -140,7 +156,7 @@ void read(const char* path, eform_model& model) {
     model.description.knows_forces = relaxes && relaxes->is("true");
     if (const Json* entry = contents.find("reference_energies"))
         read_references(*entry, data, model.reference_energies);
-    int64_t unread = data.size() / sizeof(float);
+    int64_t unread = data.size();
     for (int index = 0; index < members; index++)
         model.add_member(Member(index, contents, data, unread).weights(network));
 }

@@ -56,6 +56,20 @@ def edited(path, edit):
     return blank.replace(b"crc32:00000000", b"crc32:%08x" % zlib.crc32(blank))
 
 
+def test_matrices_in_16_bits_are_read_as_numpy_reads_them(tmp_path):
+    model, atoms = random_model(), salt()
+    model.network.blocks[0].send.weight.data *= 1e-5  # too small for a half's exponent
+    model.network.blocks[0].receive.weight.data[0, 0] = 0
+    atoms.rattle(0.1)
+    paths, found = [tmp_path / "whole", tmp_path / "half"], []
+    for path in paths:
+        save_model(model, path, half=path.name == "half")
+        found.append(eform.Calculator(path, scale="own").get_forces(atoms))
+    assert paths[1].stat().st_size < 0.7 * paths[0].stat().st_size
+    assert 0 < np.abs(found[1] - found[0]).max() < 0.01 * np.abs(found[0]).max()
+    assert np.array_equal(LoadedEngine(paths[1]).evaluate([as_crystal(atoms)])[2], found[1])
+
+
 def test_an_ensemble_with_reference_energies_gives_what_the_calculator_gives(tmp_path):
     sibling = random_network(SMALL)
     sibling.readout.data *= 2
@@ -114,7 +128,7 @@ def test_a_scrambled_header_without_a_checksum_is_refused_or_harmless(load):
         (lambda _, header: header["network"].update(degree=9), "up to degree 8"),
         (lambda entries, _: entries["readout"].update(shape=[2**30, 2**30]), "do not fit"),
         (lambda entries, _: entries["readout"].update(data_offsets=[-64, 0]), "out of range"),
-        (lambda entries, _: entries["readout"].update(dtype="F16"), "no weight"),
+        (lambda entries, _: entries["readout"].update(dtype="F64"), "no weight"),
         (lambda entries, _: entries.update({"x" * 99: entries["readout"]}), "no weight"),
         (
             lambda entries, _: entries.update(dict.fromkeys("abcdef", entries["table_embedding"])),

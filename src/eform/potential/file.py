@@ -31,7 +31,8 @@ MARK, BLANK = b"crc32:", b"00000000"
 ModelPath = str | PathLike[str] | None
 
 
-def save_model(model: Model, path: Path) -> None:
+def save_model(model: Model, path: Path, half: bool = False) -> None:
+    """With `half`, matrices are rounded to 16 bits, as in the package's own newer models."""
     members = [Weights.of(network) for network in model.networks]
     header = {
         "checksum": (MARK + BLANK).decode(),
@@ -50,7 +51,9 @@ def save_model(model: Model, path: Path) -> None:
     if model.reference_energies is not None:
         arrays["reference_energies"] = model.reference_energies.astype(float)
     for index, member in enumerate(members):
-        arrays |= {_member_prefix(index) + name: array for name, array in member.arrays.items()}
+        for name, array in member.arrays.items():
+            is_halved = half and member.kind == OWN_KIND and array.ndim == 2
+            arrays[_member_prefix(index) + name] = array.astype(np.float16) if is_halved else array
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     with atomic_path(path) as scratch:
         scratch.write_bytes(_sealed(save(arrays, {"eform": json.dumps(header)})))
@@ -133,6 +136,8 @@ def _verified(stored: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _assemble(header: dict[str, Any], arrays: dict[str, np.ndarray], maker: Any) -> Model[Weights]:
     trained_rows, references = arrays.pop("trained_rows"), arrays.pop("reference_energies", None)
+    if header["kind"] == OWN_KIND:
+        arrays |= {name: one.astype("f4") for name, one in arrays.items() if one.dtype == "f2"}
     first, *siblings = (
         Weights(header["kind"], header["network"], _below(_member_prefix(member), arrays), maker)
         for member in range(header["members"])

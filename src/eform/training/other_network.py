@@ -27,8 +27,7 @@ TRIAL_ROWS = 8
 def without_own_settings(settings: RunSettings, asked: Collection[str]) -> RunSettings:
     """A recipe may set what only eform's network has, but the command must not ask for it."""
     needing = [key for key in asked if key.startswith(("model.", "graph."))]
-    switches = {"priors": settings.priors, "trainer.cuda_graphs": settings.trainer.cuda_graphs}
-    needing += [key for key, is_on in switches.items() if is_on and key in asked]
+    needing += ["priors"] * ("priors" in asked and settings.priors)
     needing += ["trainer.engine=native"] * (settings.trainer.engine == "native")
     require(
         not needing,

@@ -35,7 +35,7 @@ class CompiledStep:
     def __call__(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         graphs = {name: one for name, one in batch.items() if isinstance(one, CrystalGraph)}
         if any(map(_has_extra_pairs, graphs.values())):
-            return self.module.forward(batch)  # type: ignore[no-any-return]
+            return self.module.forward(batch)
         tensors = {
             (name, key): value
             for name, graph in sorted(graphs.items())

@@ -26,7 +26,8 @@ def passes_of(network: Network, trainer: TrainerSettings, bf16: bool = False) ->
 
 def _energies(network: Network, bf16: bool, graph: CrystalGraph) -> Tensor:
     with in_bf16(graph, bf16):
-        return network.forward(*network_inputs(graph), len(graph.nodes))
+        energies: Tensor = network(*network_inputs(graph), len(graph.nodes))
+    return energies
 
 
 def _with_forces(
