@@ -97,8 +97,12 @@ def test_small_cells_relax_on_one_blas_thread_and_give_the_others_back(calculato
         assert threads() == {2}
 
 
-def test_the_bulk_modulus_model_tells_soft_from_stiff():
+@pytest.mark.parametrize(
+    ("name", "pbe", "tolerance"),
+    [("bulk_modulus", [24, 140, 435], 0.1), ("shear_modulus", [14, 50, 520], 0.25)],  # GPa
+)
+def test_the_models_of_moduli_tell_soft_from_stiff(name, pbe, tolerance):
     crystals = [bulk("NaCl", "rocksalt", 5.69), bulk("Cu", a=3.63), bulk("C", a=3.57)]
-    model = eform.load("bulk_modulus")
-    assert 10 ** model.predict(crystals) == pytest.approx([24, 140, 435], rel=0.1)  # PBE, in GPa
+    model = eform.load(name)
+    assert 10 ** model.predict(crystals) == pytest.approx(pbe, rel=tolerance)
     assert model.why_no_std is None

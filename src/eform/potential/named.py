@@ -40,6 +40,12 @@ NAMED = {
         "log10 of the bulk modulus in GPa, of relaxed crystals; trained from scratch",
         "MAE 0.049 on the test rows of fold 0 of rebuilt log_kvrh; half are within 5% in GPa",
     ),
+    "shear_modulus": NamedModel(
+        FOLDER / "shear_modulus.safetensors",
+        (),
+        "log10 of the shear modulus in GPa, of relaxed crystals; trained from scratch",
+        "MAE 0.063 on the test rows of fold 0 of rebuilt log_gvrh; half are within 9% in GPa",
+    ),
 }
 ALIASES = {"shipped": "matbench"}
 DEFAULT = "universal"

@@ -31,7 +31,8 @@ class KeepTermination(Callback):
 
 
 def make_trainer(settings: RunSettings, accelerator: str, folder: RunFolder) -> Trainer:
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.WARNING)
+    for chatty in ("utilities.rank_zero", "accelerators.cuda"):
+        logging.getLogger(f"lightning.pytorch.{chatty}").setLevel(logging.WARNING)
     for harmless in (
         "does not have many workers",
         "resuming from a checkpoint that ended",
