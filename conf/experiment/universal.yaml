@@ -4,15 +4,15 @@
 learn_scale: total
 measure_relaxing: true
 graph: {neighbors: 26}
-model: {blocks: 5, width: 224, edge_width: 48, cell_mean: false}
-schedule: {length: 50000, unit: steps, warmup_steps: 400, power: 1.5}
-optimizer: {lr: 0.003, weight_decay: 0.04, batch_nodes: 3584, full_rate_nodes: 8, whiten: true}
+model: {width: 224, cell_mean: false}
+schedule: {length: 76000, unit: steps, warmup_steps: 400, power: 1.5}
+optimizer: {lr: 0.0024, weight_decay: 0.04, batch_nodes: 768, full_rate_nodes: 8, whiten: true}
 loss: {smooth: 0.5, forgive: 8.0}
 springs: {enabled: false}
-walls: {pairs: 32}
+walls: {pairs: 12}
 teacher:
   shards: ???
-  batch_atoms: 12288
+  batch_atoms: 1024
   energy_weight: 0.6
   force_weight: 0.7
   virial_weight: 0.2
@@ -36,7 +36,7 @@ sources:  # one whose path is null is left out
   dft:  # crystals unlike the data set's, whose held-out frames widen the error bars
     path: null
     data: {group: id}
-    batch_atoms: 512
+    batch_atoms: 80
     energy_weight: 0.25
     force_weight: 0.08
     virial_weight: 0.05
@@ -44,7 +44,7 @@ sources:  # one whose path is null is left out
     path: null
     # No other source has solid noble gases. These put them at the Materials Project's energies.
     zero: {He: 0.0042, Ne: -0.0012, Ar: 0.0392, Kr: 0.0339, Xe: -0.0771}
-    batch_atoms: 128
+    batch_atoms: 24
     held_out: 0.0
     energy_weight: 0.06
     force_weight: 0.04
@@ -52,8 +52,8 @@ sources:  # one whose path is null is left out
     relative_weight: 0.004
   phonondb:  # labels/phonondb: forces alone
     path: null
-    batch_atoms: 768
+    batch_atoms: 64
     held_out: 0.02
     force_weight: 0.15
     relative_weight: 0.015
-trainer: {validations: 20, checkpoint_minutes: 5.0}
+trainer: {validations: 100, checkpoint_minutes: 5.0}

@@ -73,7 +73,8 @@ def test_other_troubles_become_rows_and_their_text_stays_text(tmp_path):
 
 
 def test_rows_relaxed_together_end_as_they_do_alone(tmp_path):
-    corpus, potential = corpus_with("Ar"), ranked("eform", fragile_eform)
+    radon = Polymorph("Rn", as_crystal(bulk("Rn", "fcc", 7.0)), 0.0)  # no model knows it
+    corpus, potential = Corpus("toy", [radon, *COPPER]), ranked("eform", fragile_eform)
     tables = []
     for size in (1, 3):
         folder, modes = tmp_path / str(size), ["hydro", "full"]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from ase import Atoms
 from ase.build import bulk, fcc111, molecule
-from support import random_crystal, salt
+from support import FROZEN_MODEL, random_crystal, salt
 
 import eform
 
@@ -28,7 +28,7 @@ def strayed():
     [
         ("universal", None, torch.float32, 3e-4),
         ("universal", "mp2020", torch.float64, 1e-8),
-        (["matbench", "universal"], None, torch.float64, 1e-8),
+        (["matbench", FROZEN_MODEL], None, torch.float64, 1e-8),
     ],
 )
 @pytest.mark.parametrize(
