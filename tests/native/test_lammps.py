@@ -139,7 +139,7 @@ def test_each_pairs_virial_is_halved_between_its_atoms(folder):
     by_slot, by_radius = torch.autograd.grad(model.network(*geometry, *others, 1).sum(), geometry)
     along = by_radius[graph.pair_receiver] * graph.pair_slope / graph.pair_vector.norm(dim=1)
     by_pair = torch.cat([by_slot.flatten(0, 1), along[:, None] * graph.pair_vector])
-    vectors = torch.cat([graph.vector.flatten(0, 1), graph.pair_vector])
+    vectors = torch.cat([vector.detach().flatten(0, 1), graph.pair_vector])
     outer = by_pair[:, :, None] * vectors[:, None]
     receivers = torch.arange(len(atoms)).repeat_interleave(model.graph.neighbors)
     ends = [receivers, graph.pair_receiver], [graph.sender.flatten(), graph.pair_sender]
