@@ -98,7 +98,7 @@ def assert_agreement(network, graph, crystals):
         assert ours.features == pytest.approx(theirs.features, abs=1e-4)
         assert ours.forces == pytest.approx(theirs.forces, abs=1e-4)
         volume = crystal.volume or 10 * len(crystal)
-        assert ours.virial / volume == pytest.approx(theirs.virial / volume, 2e-6, 1e-5)
+        assert ours.virial / volume == pytest.approx(theirs.virial / volume, abs=1e-5)
         assert np.array_equal(energy_only.energies, ours.energies)
     assert any(np.abs(one.virial).max() > 1e-3 for one in exact)
 

@@ -71,7 +71,8 @@ def test_a_batch_gathered_on_the_device_is_the_one_built_on_the_host(
         for name in ("energies", "dft"):
             for graph in (found[name], expected[name]):
                 graph.sender[graph.weight == 0] = 0  # padding may send to any node
-            torch.testing.assert_close(found[name].to_dict(), expected[name].to_dict())
+            ours, theirs = found[name].to_dict(), expected[name].to_dict()
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
 def test_padding_changes_neither_the_loss_nor_its_gradients(batches):

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
@@ -126,7 +126,7 @@ def _build_chunk(
     table_folder: Path, settings: GraphSettings, symmetry: float, forces: bool, rows: range
 ) -> dict[str, np.ndarray]:
     table = CrystalTable.open(table_folder)
-    arrays = _atom_graphs(table, settings, rows) if forces else None
+    arrays = atom_graphs(table, settings, rows) if forces else None
     arrays = arrays or _orbit_graphs(table, settings, symmetry, rows)
     # Stored senders count from their own crystal's first node.
     first = np.cumsum(arrays["nodes"]) - arrays["nodes"]
@@ -138,8 +138,8 @@ def _build_chunk(
     return {name: arrays[name].astype(dtype) for name, dtype in _columns(forces).items()}
 
 
-def _atom_graphs(
-    table: CrystalTable, settings: GraphSettings, rows: range
+def atom_graphs(
+    table: CrystalTable, settings: GraphSettings, rows: Iterable[int]
 ) -> dict[str, np.ndarray] | None:
     """The quick way, which cannot name a row that it refuses: it then gives None."""
     crystals = [table.crystal(row) for row in rows]

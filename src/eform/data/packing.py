@@ -9,7 +9,7 @@ from eform.network.graph import EMPTY_VECTOR
 OPEN_BATCHES = 4
 FILLS = {"numbers": 1, "weight": 0, "batch": 0, "radius": 1, "sender": 0, "vector": EMPTY_VECTOR}
 PAIR_FILLS = {"pair_vector": EMPTY_VECTOR, "pair_slope": 0}
-# Room for the pairs beyond the radius: a node has about 7, but one of a simple crystal may have 40.
+# Room for the pairs beyond the radius: a node has about 9, but one of a simple crystal may have 40.
 PAIRS_PER_NODE, SPARE_PAIRS = 12, 2048
 
 

@@ -23,6 +23,11 @@ from eform.structure.symmetry import orbits
 EMPTY_VECTOR = (100.0, 0.0, 0.0)
 
 
+def as_tensor(array: np.ndarray, dtype: torch.dtype) -> torch.Tensor:
+    """As a graph holds it: real numbers in `dtype`, and the rest as indices."""
+    return torch.as_tensor(array, dtype=dtype if array.dtype.kind == "f" else torch.long)
+
+
 class CrystalGraph(Data):
     """One or more crystals: N nodes, K edge slots for each, and G crystals.
 
@@ -36,10 +41,7 @@ class CrystalGraph(Data):
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], dtype: torch.dtype) -> "CrystalGraph":
-        tensors = {
-            name: torch.as_tensor(array, dtype=dtype if array.dtype.kind == "f" else torch.long)
-            for name, array in arrays.items()
-        }
+        tensors = {name: as_tensor(array, dtype) for name, array in arrays.items()}
         return cls(num_nodes=len(arrays["numbers"]), **tensors)
 
 

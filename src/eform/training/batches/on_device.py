@@ -11,7 +11,7 @@ from torch import Tensor
 from eform.data.packing import FILLS, PAIR_FILLS, PAIRS_PER_NODE, extend, pair_room, spread
 from eform.data.table import ranges
 from eform.jobs.pool import MAX_WORKERS, core_count
-from eform.network.graph import CrystalGraph
+from eform.network.graph import CrystalGraph, as_tensor
 
 Arrays = dict[str, np.ndarray]
 CHUNK_NODES = 20_000
@@ -27,8 +27,8 @@ def fits(nodes: int, slots: int, device: torch.device) -> bool:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """As a graph holds it. From pinned memory, the copy does not wait for the GPU."""
-    tensor = torch.as_tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else torch.long)
+    """From pinned memory, the copy does not wait for the GPU."""
+    tensor = as_tensor(array, torch.float32)
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from eform.data.cache import cached_folder
 from eform.data.folds import Split, group_numbers, whole_groups
+from eform.data.graph_cache import atom_graphs
 from eform.data.sources import DataSet, DataSettings, open_data
 from eform.data.table import CrystalTable
 from eform.errors import InputError, require
@@ -20,11 +21,9 @@ from eform.jobs.pool import ordered_map
 from eform.labelling import shards
 from eform.labelling.disturb import DRAWN_KINDS
 from eform.labelling.family import STUDENT_KINDS
-from eform.network.native_graph import atom_graph_arrays
 from eform.potential.named import file_hash
 from eform.potential.scales import SCALES
 from eform.progress import logged_progress
-from eform.structure.checks import check_geometry
 from eform.structure.neighbors import GraphSettings
 from eform.training.batches.energies import on_scale, scale_shifts
 from eform.training.batches.frames import Frames
@@ -185,13 +184,8 @@ def _has_graph(folder: Path, graph: GraphSettings) -> np.ndarray:
 
 
 def _accepted(folder: Path, graph: GraphSettings, rows: np.ndarray) -> list[bool]:
-    crystals = list(map(CrystalTable.open(folder).crystal, rows))
-    try:
-        for crystal in crystals:
-            check_geometry(crystal)
-        atom_graph_arrays(crystals, graph)
-    except InputError:
-        if len(rows) == 1:
-            return [False]
-        return [one for half in np.array_split(rows, 2) for one in _accepted(folder, graph, half)]
-    return [True] * len(rows)
+    if atom_graphs(CrystalTable.open(folder), graph, rows) is not None:
+        return [True] * len(rows)
+    if len(rows) == 1:
+        return [False]
+    return [one for half in np.array_split(rows, 2) for one in _accepted(folder, graph, half)]

@@ -64,7 +64,7 @@ class FoldData(LightningDataModule):
         super().__init__()
         assert own.cache
         self.own, self.graphs, self.rows = own, own.cache, own.train
-        self.settings, self.target = settings, target
+        self.settings = settings
         self.room = batch_room(self.graphs.nodes[self.rows], settings.optimizer)
         self.nodes = max(self.room, int(self.graphs.nodes[self.rows].max()))
         self.slots = self.nodes // 4
