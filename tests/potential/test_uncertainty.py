@@ -143,7 +143,7 @@ def test_the_command_calibrates_an_older_run_on_its_own_rows(tmp_path, monkeypat
     assert run("calibrate", ["run", "--output", "new", "--data", "copper.parquet"]) == 1
     assert run("calibrate", ["run", "--output", "run/fold_0/model.safetensors"]) == 1
     assert run("calibrate", ["run", "--output", "new"]) == 1
-    causes = ("has other content", "exists", "the run held out 4")
+    causes = ("has other content", "exists", "never learnt, and it has 4")
     errors = capsys.readouterr().err.splitlines()
     assert all(cause in line for cause, line in zip(causes, errors, strict=True))
     for module in ("training.calibration.fit", "training.calibration.recalibration"):

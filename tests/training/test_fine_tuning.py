@@ -11,8 +11,11 @@ from support import read_csv, salt, toy_rows, toy_settings, write_parquet
 
 import eform
 from eform.cli.train import summary
+from eform.data.sources import open_data
 from eform.potential.file import load_model, save_model
 from eform.structure.record import as_crystal
+from eform.training.calibration.leaks import stage_split
+from eform.training.calibration.recalibration import training_split
 from eform.training.config.settings import ReplaySettings, SpringSettings
 from eform.training.run.fold import train_fold
 from eform.training.run.monitor import Monitor
@@ -65,6 +68,20 @@ def test_with_no_such_rows_there_are_no_error_bars(base, tmp_path):
     metrics = train_fold(tuned(base, tmp_path, learnt, fold="all"))
     assert (metrics["validation"], metrics["training"]["rows"]) == (None, len(learnt))
     assert eform.load(tmp_path).why_no_std
+
+
+def test_calibrating_a_released_fine_tuning_passes_over_its_bases_rows(base, tmp_path, monkeypatch):
+    monkeypatch.setattr("eform.training.calibration.recalibration.MIN_ROWS", 1)
+    settings = tuned(base, tmp_path, fold=1)
+    train_fold(settings)
+    model, data = load_model(tmp_path), open_data(settings.data)
+    del model.calibration["held_out"]
+    # The release drew its validation rows blindly, here beyond those that the base had held out.
+    model.provenance["training_rows"], model.provenance["init_from"]["training_rows"] = 108, 118
+    learnt = stage_split(model.provenance["init_from"], data.table).train
+    drawn = stage_split(model.provenance, data.table).validation
+    assert np.isin(drawn, learnt).any()
+    assert set(training_split(model, data).validation) == set(drawn) - set(learnt)
 
 
 def test_a_leaked_score_is_shown_nowhere_even_after_a_step_through_other_data(base, tmp_path):

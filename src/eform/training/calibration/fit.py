@@ -22,7 +22,7 @@ from eform.potential.seen import structure_key
 from eform.potential.uncertainty import LEVEL, NORMAL_QUANTILE
 from eform.structure.record import Crystal, Prediction
 from eform.structure.symmetry import prototype
-from eform.training.calibration.leaks import row_hashes
+from eform.training.calibration.leaks import possible_hashes
 from eform.training.calibration.volumes import fit_volumes
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ def _learnt_elsewhere(model: Model, table: CrystalTable, rows: np.ndarray) -> bo
     """Whether it began as an older model, which left no record of the structures of other rows."""
     if not model.provenance.get("init_from"):
         return False
-    return not np.isin(model.trained_rows, row_hashes(table, rows)).all()
+    return not np.isin(model.trained_rows, possible_hashes(table, rows)).all()
 
 
 def _error_bars(predictor: Predictor, parts: Sequence[Rows]) -> dict[str, np.ndarray]:

@@ -13,17 +13,38 @@ from eform.potential.model import Model
 
 # In a calibration: the hashes among `Model.trained_rows` that have only ever been validated on.
 HELD_OUT = "held_out"
+AT_REST = 0.05  # eV/Å; a row with no larger force is a relaxed crystal
 
 
 def row_hashes(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
-    """A frame with forces alone has no label to be known by, so its geometry stands in."""
-    hashes = table.fingerprints(rows).copy()
-    for place in np.flatnonzero(np.isnan(table.labels[rows])):
-        crystal = table.crystal(rows[place])
-        numbers = np.r_[crystal.numbers, crystal.cell.ravel(), crystal.positions.ravel()]
-        digest = hashlib.blake2b(np.rint(1e4 * numbers).astype("<i8").tobytes(), digest_size=8)
-        hashes[place] = int.from_bytes(digest.digest(), "little", signed=True)
+    """What a model keeps of each row. A relaxed crystal is known by its composition and label.
+
+    The frames of a trajectory are so many and so alike that these recur by chance, so their forces
+    count too. A frame with no label is known by its geometry.
+    """
+    hashes, is_bare = table.fingerprints(rows).copy(), np.isnan(table.labels[rows])
+    for place in np.flatnonzero(is_bare | (table.largest_forces()[rows] > AT_REST)):
+        row = table.row(rows[place])
+        if is_bare[place] or row.forces is None:
+            crystal, start = row.crystal, b""
+            numbers = np.r_[crystal.numbers, crystal.cell.ravel(), crystal.positions.ravel()]
+        else:
+            sizes, start = (
+                np.linalg.norm(np.nan_to_num(row.forces), axis=1),
+                hashes[place].tobytes(),
+            )
+            numbers = np.array([sizes.min(), sizes.mean(), sizes.max()])
+        rounded = np.rint(1e4 * numbers).astype("<i8").tobytes()
+        digest = hashlib.blake2b(start + rounded, digest_size=8).digest()
+        hashes[place] = int.from_bytes(digest, "little", signed=True)
     return hashes
+
+
+def possible_hashes(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """[2, rows]. A model of format 1 or 2, or of energies alone, keeps no forces in its hashes."""
+    hashes = row_hashes(table, rows)
+    is_bare = np.isnan(table.labels[rows])
+    return np.stack([hashes, np.where(is_bare, hashes, table.fingerprints(rows))])
 
 
 def stage_split(stage: Mapping[str, Any], table: CrystalTable) -> Split:
@@ -33,11 +54,14 @@ def stage_split(stage: Mapping[str, Any], table: CrystalTable) -> Split:
     return split_rows(table.test_fold, stage["fold"], held_out, table.groups)
 
 
-def learnt_by(model: Model, data: DataSet, rows: np.ndarray) -> np.ndarray:
-    """A mask of the rows that shaped the model's weights, with the rest of their groups."""
+def learnt_by(model: Model, data: DataSet, rows: np.ndarray, surely: bool = False) -> np.ndarray:
+    """A mask of the rows that shaped the model's weights, with the rest of their groups.
+
+    With `surely`, a frame whose energy alone matches does not count.
+    """
     table = data.table
     learnt = np.setdiff1d(model.trained_rows, _held_out_by(model, data))
-    found = np.isin(row_hashes(table, rows), learnt)
+    found = np.isin(possible_hashes(table, rows)[: 1 if surely else 2], learnt).any(axis=0)
     if table.groups is None:
         return found
     groups = group_numbers(table.groups[rows])
@@ -63,10 +87,18 @@ def seen_test_rows(base: Model, table: CrystalTable, split: Split) -> np.ndarray
 
     If all are mere twins of this fold's own rows, then any model of the fold has seen as much.
     """
-    hashes = row_hashes(table, split.test)
-    seen = np.isin(hashes, base.trained_rows)
+    hashes = possible_hashes(table, split.test)
+    seen = np.isin(hashes, base.trained_rows).any(axis=0)
     own = row_hashes(table, np.concatenate([split.train, split.validation]))
-    return seen & (not np.isin(hashes[seen], own).all())
+    return np.asarray(seen & (not np.isin(hashes[0, seen], own).all()))
+
+
+def without_earlier_stages(rows: np.ndarray, model: Model, data: DataSet) -> np.ndarray:
+    """The rows that no run before the model's own has trained on, as far as their splits tell."""
+    for stage in _stages(model.provenance.get("init_from")):
+        if stage.get("data", {}).get("sha256") == data.digest:
+            rows = np.setdiff1d(rows, stage_split(stage, data.table).train)
+    return rows
 
 
 def _held_out_by(model: Model, data: DataSet) -> np.ndarray:
@@ -79,7 +111,7 @@ def _held_out_by(model: Model, data: DataSet) -> np.ndarray:
     for stage in stages:
         rows = np.setdiff1d(rows, stage_split(stage, data.table).train)
     validated = np.intersect1d(rows, stage_split(stages[0], data.table).validation)
-    return row_hashes(data.table, validated)
+    return possible_hashes(data.table, validated).ravel()
 
 
 def _stages(provenance: Mapping[str, Any] | None) -> Iterator[Mapping[str, Any]]:

@@ -15,7 +15,13 @@ from eform.relax.batches import relax_all
 from eform.relax.options import RelaxOptions
 from eform.structure.record import Prediction, as_crystal
 from eform.training.calibration.fit import MIN_ROWS, calibrate, least_variance, with_prototypes
-from eform.training.calibration.leaks import HELD_OUT, learnt_by, stage_split
+from eform.training.calibration.leaks import (
+    HELD_OUT,
+    learnt_by,
+    possible_hashes,
+    stage_split,
+    without_earlier_stages,
+)
 
 log = logging.getLogger(__name__)
 RELAXED_ROWS, FEW_RELAXED_ROWS, MAX_RELAXED_ATOMS = 400, 50, 20
@@ -47,7 +53,7 @@ def training_split(model: Model, data: DataSet) -> Split:
     )
     split = stage_split(record, table)
     labelled = split.train[np.isfinite(table.labels[split.train])]
-    if not np.isin(table.fingerprints(labelled), model.trained_rows).all():
+    if not np.isin(possible_hashes(table, labelled), model.trained_rows).any(axis=0).all():
         raise InputError(f"the model was not trained on these labels of {data.name}: check --label")
     if record.get("init_from") and HELD_OUT in model.calibration:
         used = np.union1d(split.train, split.validation)
@@ -55,9 +61,14 @@ def training_split(model: Model, data: DataSet) -> Split:
         split = Split(used[is_learnt], used[~is_learnt], split.test)
     else:
         require(len(split.train) == record["training_rows"], "the run's split cannot be found")
+        unseen = without_earlier_stages(split.validation, model, data)
+        split = Split(
+            np.setdiff1d(np.r_[split.train, split.validation], unseen), unseen, split.test
+        )
     require(
         len(split.validation) >= MIN_ROWS,
-        f"error bars need {MIN_ROWS} validation rows, and the run held out {len(split.validation)}",
+        f"error bars need {MIN_ROWS} validation rows that the model never learnt, and it has "
+        f"{len(split.validation)}",
     )
     return split
 

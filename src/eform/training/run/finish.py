@@ -11,7 +11,7 @@ from eform.potential.target import Target
 from eform.training.batches.energies import less_zero
 from eform.training.batches.frames import Frames
 from eform.training.calibration.fit import MIN_ROWS, calibrate, with_prototypes
-from eform.training.calibration.leaks import HELD_OUT, row_hashes
+from eform.training.calibration.leaks import HELD_OUT, possible_hashes
 from eform.training.calibration.recalibration import relaxing_calibration
 from eform.training.run.plan import Plan
 from eform.training.run.start import Start
@@ -44,9 +44,9 @@ def finished_model(
         frames = start.sources[name]
         held_out.append((less_zero(frames.table, zeros[name]), frames.held_out))
         others.append((frames.table, np.r_[frames.train, frames.held_out]))
-    never_learnt = row_hashes(table, split.validation)
+    never_learnt = possible_hashes(table, split.validation).ravel()
     if plan.base and HELD_OUT in plan.base.calibration:
-        still = np.setdiff1d(plan.base.calibration[HELD_OUT], row_hashes(table, split.train))
+        still = np.setdiff1d(plan.base.calibration[HELD_OUT], possible_hashes(table, split.train))
         never_learnt = np.r_[never_learnt, still]
     model.calibration = bare.calibration = calibrate(bare, table, split, device, held_out, others)
     model.calibration[HELD_OUT] = np.unique(never_learnt)
