@@ -1,5 +1,6 @@
 """Learning forces from DFT frames, from a teacher, and from the base model itself."""
 
+import json
 import pickle
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from ase.calculators.emt import EMT
 from support import read_csv, toy_settings, write_parquet
 
 import eform
+from eform.cli.main import run
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.data.table import CrystalTable
@@ -71,6 +73,31 @@ def test_frames_with_gaps_teach_forces_and_total_energies(tmp_path, frames):
     atoms = copper_frames(61)[-1]
     energy, atoms.calc = atoms.get_potential_energy(), eform.Calculator(tmp_path)
     assert atoms.get_potential_energy() == pytest.approx(energy, abs=0.2)
+
+
+def test_frames_that_share_only_an_energy_are_not_taken_for_learnt(tmp_path):
+    """Among thousands of frames of one system, energies recur to the last digit."""
+    frames = copper_frames(40)
+    old, new = frames[:20], frames[20:]
+    for first, second in zip(old, new, strict=True):
+        second.calc.results["energy"] = first.calc.results["energy"]
+    for name, some in {"old": old, "new": new, "both": frames}.items():
+        for index, atoms in enumerate(some):
+            atoms.info["group"] = index
+        ase.io.write(tmp_path / f"{name}.extxyz", some)
+    train_fold(force_settings(tmp_path / "base", tmp_path / "old.extxyz", 1))
+    tuning = force_settings(
+        tmp_path / "on", tmp_path / "new.extxyz", 1, init_from=f"{tmp_path}/base"
+    )
+    metrics = train_fold(replace(tuning, data=replace(tuning.data, check_labels=False)))
+    assert metrics["test"]["seen_by_init"] == 0 and metrics["validation"]
+
+    learnt = load_model(tmp_path / "base").provenance["training_rows"]
+    settings = [f"model={tmp_path}/base", "data.check_labels=false", f"out_dir={tmp_path}/out"]
+    assert run("evaluate", ["task=forces", f"data.path={tmp_path}/both.extxyz", *settings]) == 0
+    scores = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert (scores["learnt"]["frames"], scores["all"]["frames"]) == (learnt, 40 - learnt)
+    assert f"has learnt {learnt} of" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
 def test_frames_with_forces_alone_are_known_again_in_fine_tuning(tmp_path, frames):

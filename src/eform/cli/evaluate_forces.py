@@ -62,6 +62,8 @@ def _print_table(summary: dict[str, Any]) -> None:
     print(f"MAEs of {summary['potential']['name']} on {summary['data']}")
     groups = list(summary["groups"].items()) if len(summary["groups"]) <= PRINTED_GROUPS else []
     lines = [("all", summary["all"]), *groups]
+    if summary["learnt"]:
+        lines = [("not learnt", summary["all"]), *groups, ("learnt", summary["learnt"])]
     width = max(5, *(len(name) for name, _ in lines))
     print("group".ljust(width), "frames", *(column[0] for column in COLUMNS), sep="  ")
     for name, scores in lines:

@@ -11,9 +11,11 @@ from eform.data.sources import DataSet
 from eform.data.table import Row
 from eform.errors import InputError, one_line
 from eform.potential.calculator import Calculator
+from eform.potential.ensemble import parts_of
 from eform.potential.scales import SCALES, convert
 from eform.progress import logged_progress
 from eform.structure.record import MAX_ATOMIC_NUMBER
+from eform.training.calibration.leaks import learnt_by
 
 FORMAT = 1
 UNITS = {"energy": "eV/atom", "forces": "eV/Å", "stress": "eV/Å³"}
@@ -29,19 +31,21 @@ class Comparison:
     numbers: np.ndarray
     pairs: dict[str, np.ndarray]
     error: str = ""
+    is_learnt: bool = False
 
 
 def compare(data: DataSet, calculator: Any) -> list[Comparison]:
     """An eform model's energies are put on the scale of the labels, if both have a known one."""
     scales = calculator.scale if isinstance(calculator, Calculator) else None, data.target.scale
     comparisons, count = [], len(data.table)
-    for row in logged_progress(map(data.table.row, range(count)), "Scoring", count):
+    rows = logged_progress(map(data.table.row, range(count)), "Scoring", count)
+    for row, is_learnt in zip(rows, _learnt(data, calculator).tolist(), strict=True):
         try:
             pairs, error = _pairs(row, calculator, scales), ""
         except Exception as failure:
             pairs, error = {}, one_line(failure)
         group = row.group if data.reading.states_groups else None
-        comparisons.append(Comparison(row.id, group, row.crystal.numbers, pairs, error))
+        comparisons.append(Comparison(row.id, group, row.crystal.numbers, pairs, error, is_learnt))
     if not comparisons:
         raise InputError("there are no frames")
     if all(each.error for each in comparisons):
@@ -50,15 +54,23 @@ def compare(data: DataSet, calculator: Any) -> list[Comparison]:
 
 
 def summarise(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    """Errors over all frames and by group. Frames that failed are counted and named."""
-    shifts = element_shifts(comparisons)
-    groups = by_group(comparisons)
+    """Errors over all frames and by group. Frames that failed are counted and named.
+
+    Frames that the model has learnt are no test of it, and are scored apart.
+    """
+    new, learnt = unlearnt(comparisons), [each for each in comparisons if each.is_learnt]
+    shifts = element_shifts(new)
     return {
         "units": UNITS,
-        "all": _scores(comparisons, shifts),
-        "groups": {name: _scores(members, shifts) for name, members in groups.items()},
+        "all": _scores(new, shifts),
+        "groups": {name: _scores(members, shifts) for name, members in by_group(new).items()},
+        "learnt": _scores(learnt, element_shifts(learnt)) if learnt else None,
         "failures": [{"id": each.id, "error": each.error} for each in comparisons if each.error],
     }
+
+
+def unlearnt(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    return [each for each in comparisons if not each.is_learnt]
 
 
 def by_group(comparisons: Sequence[Comparison]) -> dict[str, list[Comparison]]:
@@ -79,6 +91,15 @@ def element_shifts(comparisons: Sequence[Comparison]) -> np.ndarray | None:
     errors = np.array([np.diff(each.pairs["energy"], axis=0).item() for each in frames])
     shifts, _, rank, _ = np.linalg.lstsq(shares, errors)
     return shifts if 0 < 2 * rank <= len(frames) else None
+
+
+def _learnt(data: DataSet, calculator: Any) -> np.ndarray:
+    """A mask of the frames that an eform model has learnt. No other potential keeps a record."""
+    rows = np.arange(len(data.table))
+    if not isinstance(calculator, Calculator):
+        return np.zeros(len(rows), bool)
+    models = parts_of(calculator.predictor.model)
+    return np.any([learnt_by(model, data, rows, surely=True) for model in models], axis=0)
 
 
 def _pairs(row: Row, calculator: Any, scales: tuple[Any, Any]) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ase.units import GPa
 
-from eform.evaluation.forces import Comparison, by_group
+from eform.evaluation.forces import Comparison, by_group, unlearnt
 from eform.reports.pages import parity_plot, write_page
 
 MAX_PLOTTED_GROUPS = 12
@@ -17,6 +17,7 @@ UNITS = {"energy": ("eV/atom", 1.0), "forces": ("eV/Å", 1.0), "stress": ("GPa",
 
 
 def write_report(comparisons: Sequence[Comparison], summary: Mapping[str, Any], path: Path) -> None:
+    comparisons = unlearnt(comparisons)
     groups = by_group(comparisons)
     largest = sorted(groups, key=lambda name: -len(groups[name]))[:MAX_PLOTTED_GROUPS]
     force_errors = [
