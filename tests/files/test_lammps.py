@@ -60,13 +60,20 @@ def test_the_elements_come_from_names_or_masses(tmp_path, text):
         DUMP.format("q", 0, 0),
         DUMP.format("element", "C", "C"),
         DUMP.format("element mass", "C 63.546", "C 63.546").replace("1 2 C", "1 1 C"),
+        DUMP.format("element", "C", "C").replace("1 2 C", "1 1 C"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_type_is_never_guessed_to_be_an_element(tmp_path, text):
     (tmp_path / "a.data").write_text(text)
     with pytest.raises(InputError, match="does not name its elements"):
         read_one(tmp_path / "a.data")
+
+
+def test_real_carbon_is_known_by_its_bonds(tmp_path):
+    text = DUMP.format("element", "C", "C").replace("1 2 C", "1 1 C")
+    (tmp_path / "a.dump").write_text(text.replace("0.5 0.5 0.5", "0.8 0.8 0.8"))
+    assert str(read_one(tmp_path / "a.dump").symbols) == "C2"
 
 
 def test_a_dump_has_forces_but_no_energy_and_may_be_cut(tmp_path):

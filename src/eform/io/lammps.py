@@ -12,6 +12,7 @@ from ase.io.lammpsrun import read_lammps_dump_text
 from eform.errors import InputError, require
 
 MASS_TOLERANCE = 0.06  # atomic mass units; cobalt and nickel differ by 0.24
+LONGEST_CARBON_BOND = 1.7  # Å
 _NAMED_TYPE = re.compile(r"^[ \t]*(\d+)[ \t]+(?:[\d.]+[ \t]*#[ \t]*)?([A-Z][a-z]?)[ \t]*$", re.M)
 
 
@@ -43,18 +44,27 @@ def parse_dump(frame: str) -> Atoms:
     read = read_lammps_dump_text(StringIO(frame), units=units[1] if units else "metal")
     # Until it is told the elements, LAMMPS calls every type C.
     all_carbon, types = set(read.symbols) == {"C"}, set(read.arrays.get("type", ()))
-    is_named = "element" in columns and not (all_carbon and len(types) > 1)
+    is_default = all_carbon and (len(types) > 1 or not _has_carbon_bonds(read))
+    is_named = "element" in columns and not is_default
     if "mass" in columns:
         masses = np.array([float(row[columns.index("mass")]) for row in rows])
         by_mass = set(_by_mass(masses))
-        is_default = all_carbon and by_mass != {0}
-        is_named = by_mass == set(read.numbers) or (is_named and not is_default)
+        is_denied = all_carbon and by_mass != {0}
+        is_named = by_mass == set(read.numbers) or (is_named and not is_denied)
     if not is_named:
-        raise InputError("it does not name its elements: dump `element`, after dump_modify element")
+        raise InputError(
+            "it does not name its elements: dump `mass`, or `element` after dump_modify element"
+        )
     atoms = Atoms(read.numbers, read.positions, cell=read.cell, pbc=read.pbc)
     if read.calc:  # whose energy of zero is ASE's invention
         atoms.arrays["forces"] = read.calc.results["forces"]
     return atoms
+
+
+def _has_carbon_bonds(atoms: Atoms) -> bool:
+    sample = range(0, len(atoms), -(-len(atoms) // 8))
+    distances = (atoms.get_distances(one, range(len(atoms)), mic=True) for one in sample)
+    return any((each < LONGEST_CARBON_BOND).sum() > 1 for each in distances)
 
 
 def _by_mass(masses: np.ndarray) -> np.ndarray:
