@@ -50,6 +50,8 @@ def score_folds(config: DictConfig) -> None:
             file=sys.stderr,
         )
     print(f"Report: {run_dir / 'report.html'}")
+    if summary["no_submission"] and (run_dir / "submission").exists():
+        print(f"{run_dir / 'submission'} is from an earlier scoring, not from these folds")
     if refusal:
         raise refusal
     if summary["no_submission"]:
