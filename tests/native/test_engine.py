@@ -195,7 +195,7 @@ def test_every_weight_gradient_agrees(settings, with_forces):
 
     def native():
         return gradients(
-            network, passes.with_forces(graph) if with_forces else [passes.energies(graph)]
+            network, passes.with_forces([graph])[0] if with_forces else [passes.energies(graph)]
         )
 
     theirs = gradients(
@@ -231,7 +231,7 @@ def test_bf16_differs_by_its_rounding_alone(settings, with_forces, build):
         return [*outputs, *torch.autograd.grad(loss, list(network.parameters()))]
 
     exact, ours = (
-        with_gradients(passes.with_forces(graph) if with_forces else [passes.energies(graph)])
+        with_gradients(passes.with_forces([graph])[0] if with_forces else [passes.energies(graph)])
         for passes in (NativePasses(network), NativePasses(network, bf16=True))
     )
     with torch.autocast("cpu", torch.bfloat16):
@@ -277,7 +277,7 @@ def test_the_passes_of_one_step_give_the_gradient_of_separate_ones():
     passes, graph = NativePasses(network), build_graph(awkward_cells(), GRAPH)
 
     def gradients():
-        loss = passes.energies(graph).sum() + passes.with_forces(graph).forces.square().sum()
+        loss = passes.energies(graph).sum() + passes.with_forces([graph])[0].forces.square().sum()
         return torch.autograd.grad(loss, list(network.parameters()))
 
     with passes.one_step():
@@ -294,8 +294,8 @@ def test_graphs_in_one_pass_give_what_they_give_apart():
         loss = sum(n * one.forces.square().sum() for n, one in enumerate(responses, 1))
         return responses, torch.autograd.grad(loss, list(network.parameters()))
 
-    together = with_gradients(passes.all_with_forces(graphs))
-    apart = with_gradients([passes.with_forces(graph) for graph in graphs])
+    together = with_gradients(passes.with_forces(graphs))
+    apart = with_gradients([passes.with_forces([graph])[0] for graph in graphs])
     torch.testing.assert_close(together, apart, rtol=1e-4, atol=1e-4)
 
 

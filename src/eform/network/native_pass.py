@@ -48,11 +48,7 @@ class NativePasses:
         """Each node's atomic energy, [N]."""
         return self._apply(graph, with_forces=False)[0]
 
-    def with_forces(self, graph: CrystalGraph) -> EnergyForcesVirial:
-        """Like `forces.energy_forces_virial` with `create_graph`."""
-        return self.all_with_forces([graph])[0]
-
-    def all_with_forces(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
+    def with_forces(self, graphs: Sequence[CrystalGraph]) -> list[EnergyForcesVirial]:
         """In one pass, since each packs all weights anew. Only the last graph may be padded."""
         return from_derivatives(graphs, self._apply(joined(graphs), with_forces=True))
 

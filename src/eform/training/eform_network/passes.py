@@ -20,7 +20,7 @@ def passes_of(network: Network, trainer: TrainerSettings, bf16: bool = False) ->
     if is_native(trainer.engine, network.settings.degree, choose_accelerator(trainer)):
         bf16 = bf16 and bool(open_library().eform_has_bf16())
         native = NativePasses(network, bf16)
-        return Passes(native.energies, native.all_with_forces, bf16, "native", native.one_step)
+        return Passes(native.energies, native.with_forces, bf16, "native", native.one_step)
     return Passes(partial(_energies, network, bf16), partial(_with_forces, network, bf16), bf16)
 
 
