@@ -2,8 +2,7 @@
 #pragma once
 #include <algorithm>
 
-#include "lookahead.h"
-#include "pairs.h"
+#include "tiles.h"
 
 namespace eform::TARGET {
 
@@ -110,7 +109,7 @@ __attribute__((noinline)) void multiply(const Product& whole, int rows, int colu
 struct Factor {
     Rows panels;
     int depth = 0, columns = 0;
-    bool bf16 = false;
+    bool bf16 = false, tiled = false;
 
     Factor() = default;
     // Sides that are not whole vectors, or that are too long for `PairRoom`, stay in fp32.
@@ -118,7 +117,8 @@ struct Factor {
         : depth(depth),
           columns(columns),
           bf16(in_bf16 && depth % 16 == 0 && columns % 16 == 0 &&
-               std::max(depth, columns) <= PairRoom::WIDEST) {
+               std::max(depth, columns) <= PairRoom::WIDEST),
+          tiled(bf16 && depth % tiles::BLOCK == 0 && tiles::usable()) {
         if (bf16) {
             float* room = arena.rows(depth / 2, columns).data;
             from = transposed ? pair_columns(room, from, columns, depth)
@@ -128,7 +128,8 @@ struct Factor {
         panels = arena.rows(depth, columns);
         float* to = panels.data;
         for (int column = 0, width; column < columns; column += width) {
-            width = panel_width(columns - column);
+            width =
+                tiled ? std::min(tiles::BLOCK, columns - column) : panel_width(columns - column);
             for (int k = 0; k < depth; k++)
                 for (int n = column; n < column + width; n += CHANNEL_LANES, to += CHANNEL_LANES)
                     if (transposed)
@@ -139,6 +140,9 @@ struct Factor {
     }
 
     void apply(Rows in, int rows, Rows out, Rows start = {}, Lookahead* ahead = nullptr) const {
+#if HAS_TILES
+        if (tiled) return tiles::multiply(in, panels.data, rows, depth, columns, start, out, ahead);
+#endif
         if (!bf16) return multiply<false>({in, panels, start, out, depth, ahead}, rows, columns);
         PairRoom room;
         for (int first = 0, most = room.rows_at_once(depth); first < rows; first += most) {
@@ -163,22 +167,30 @@ struct Layer {
     int64_t offset = 0;
 
     void add_gradient(float* gradients, Rows by_output, Rows input, int rows) const {
-        const Rows sum{gradients + offset, forward.depth};
-        const int outputs = forward.columns, inputs = forward.depth;
-        if (!forward.bf16)
-            return multiply<true>({by_output, input, sum, sum, rows}, outputs, inputs);
-        PairRoom left_room, right_room;
-        const int most = PairRoom::rows_at_once(std::max(outputs, inputs));
-        for (int first = 0; first < rows; first += most) {
-            const int run = std::min(most, rows - first);
-            const Rows left = pair_rows(left_room.pairs, by_output.from(first), run, outputs);
-            const Rows right = pair_rows(right_room.pairs, input.from(first), run, inputs);
-            multiply<true, true>({left, right, sum, sum, (run + 1) / 2}, outputs, inputs);
-        }
+        add_products(gradients, {{by_output, input}}, rows);
     }
     void add_gradient(float* gradients, DualRows by_output, DualRows input, int rows) const {
-        add_gradient(gradients, by_output.tangent, input.value, rows);
-        add_gradient(gradients, by_output.value, input.tangent, rows);
+        add_products(gradients,
+                     {{by_output.tangent, input.value}, {by_output.value, input.tangent}}, rows);
+    }
+
+    void add_products(float* gradients, tiles::Terms terms, int rows) const {
+        const Rows sum{gradients + offset, forward.depth};
+        const int outputs = forward.columns, inputs = forward.depth;
+#if HAS_TILES
+        if (forward.tiled) return tiles::add_transposed(terms, rows, outputs, inputs, sum);
+#endif
+        PairRoom left_room, right_room;
+        const int most = forward.bf16 ? PairRoom::rows_at_once(std::max(outputs, inputs)) : 0;
+        for (const auto& [by_output, input] : terms) {
+            if (!forward.bf16) multiply<true>({by_output, input, sum, sum, rows}, outputs, inputs);
+            for (int first = 0; forward.bf16 && first < rows; first += most) {
+                const int run = std::min(most, rows - first);
+                const Rows left = pair_rows(left_room.pairs, by_output.from(first), run, outputs);
+                const Rows right = pair_rows(right_room.pairs, input.from(first), run, inputs);
+                multiply<true, true>({left, right, sum, sum, (run + 1) / 2}, outputs, inputs);
+            }
+        }
     }
 };
 

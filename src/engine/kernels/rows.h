@@ -20,7 +20,9 @@ struct Rows {
 
     INLINE float* operator[](int64_t row) const { return data + row * stride; }
     explicit operator bool() const { return data; }
-    Rows from(int64_t row) const { return {data ? (*this)[row] : nullptr, stride}; }
+    Rows from(int64_t row, int column = 0) const {
+        return {data ? (*this)[row] + column : nullptr, stride};
+    }
     static Rows constant(Rows rows) { return rows; }
 
     template <class Vector = Lanes>

@@ -65,6 +65,7 @@ public:
             Group& group = groups[index];
             Pass& pass = group.pass;
             Team alone;
+            const tiles::Registers registers(weights.bf16);
             read(graph, bounds[index], bounds[index + 1], group);
             pass.evaluate(weights, Purpose::TRAINING, by_vector, alone, shares[member].temporary);
             std::copy(pass.energies.begin(), pass.energies.end(), energies + group.first_node);
@@ -88,6 +89,7 @@ public:
             load[owner[index]] += groups[index].pass.graph.nodes();
         }
         Team(count).run(count, [&](int own, int) {
+            const tiles::Registers registers(weights.bf16);
             Share& share = shares[own];
             share.gradients.assign(weights.count, 0.f);
             float* sums = share.gradients.data();

@@ -76,7 +76,6 @@ class Weights {
     std::vector<float> padded;
     Part periodic_table;
     const float* values;
-    bool bf16;
 
     Part take(const std::string& name, int rows, int columns) {
         const auto found = unused.extract(name);
@@ -141,6 +140,7 @@ class Weights {
 
 public:
     Shape shape{};
+    bool bf16 = false;
     int64_t count = 0;  // with the padding
     Table elements, readout_bias, readout, offsets, core_radii;
     Layer radius_embedding, edge_embedding, readout_hidden;
