@@ -13,8 +13,11 @@ import eform
 from eform.cli.main import run
 from eform.cli.train import summary
 from eform.data.sources import DataSettings, open_data
+from eform.data.table import CrystalTable
+from eform.labelling import shards
 from eform.potential.file import read_model
 from eform.potential.scales import convert
+from eform.potential.seen import was_seen
 from eform.structure.record import as_crystal
 from eform.training.batches.energies import on_scale, scale_shifts
 from eform.training.batches.frames import FrameBatches
@@ -189,6 +192,27 @@ def test_repeats_set_how_often_a_teachers_frames_are_due(tmp_path):
     for path_or_slip in ("format_1/labels", "labels/rset", "label"):
         with pytest.raises(eform.InputError, match=rf"{path_or_slip} matches no frame.*\(labels\)"):
             epoch({path_or_slip: 3})
+
+
+def test_a_teachers_relaxed_crystals_count_as_seen(tmp_path):
+    teacher = TeacherSettings(str(LABELS), held_out=0)
+    settings = toy_settings(tmp_path, LABELS / "alloys.parquet", teacher=teacher)
+    train_fold(settings)
+    table = prepare(plan_run(settings)).sources["teacher"].table
+    seen = {"settled": [], "hot": []}
+    for row, name in enumerate(table.ids):
+        if (kind := name.split("-")[-1]) in seen:
+            seen[kind].append(was_seen(table.crystal(row), [read_model(tmp_path).calibration]))
+    assert seen["settled"] and all(seen["settled"])
+    assert not all(seen["hot"])
+
+
+def test_shards_read_by_workers_give_the_same_table(monkeypatch):
+    table = open_data(DataSettings(source="file", path=str(LABELS / "alloys.parquet"))).table
+    arguments = [LABELS], table, np.arange(len(table))
+    expected = CrystalTable.from_rows(shards.anchored_rows(*arguments))
+    monkeypatch.setattr(shards, "SHARDS_WORTH_WORKERS", 0)
+    np.testing.assert_equal(vars(shards.anchored_table(*arguments, table.labels)), vars(expected))
 
 
 def test_the_universal_recipe_is_one_command(tmp_path, random_model_path):

@@ -21,6 +21,7 @@ from eform.jobs.pool import ordered_map
 from eform.labelling import shards
 from eform.labelling.disturb import DRAWN_KINDS
 from eform.labelling.family import STUDENT_KINDS
+from eform.potential.domain import has_vacuum
 from eform.potential.named import file_hash
 from eform.potential.scales import SCALES
 from eform.progress import logged_progress
@@ -117,6 +118,15 @@ def shard_frames(
     train, held_out = (rows[repeats[rows] > 0] for rows in (frames.train, frames.held_out))
     require(len(train) > 0, "teacher.repeats leaves no frame to learn from")
     return replace(frames, train=train, held_out=held_out, repeats=repeats)
+
+
+def resting_crystals(frames: Frames, parents: CrystalTable) -> np.ndarray:
+    """Those of a shard's learnt frames that are crystals at rest, other than `parents`."""
+    table, rows = frames.table, frames.train
+    assert table.groups is not None
+    is_own = np.char.endswith(table.ids[rows], "-rest") & ~np.isin(table.groups[rows], parents.ids)
+    rows = rows[is_own | np.char.endswith(table.ids[rows], "-settled")]
+    return np.array([row for row in rows if not has_vacuum(table.crystal(row))], int)
 
 
 def check_repeats(folders: Sequence[Path], asked: Collection[str]) -> None:

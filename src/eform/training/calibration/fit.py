@@ -81,6 +81,13 @@ def with_prototypes(model: Model, parts: Sequence[Rows]) -> Model:
     return replace(model, provenance=model.provenance | {"seen": sorted(seen)})
 
 
+def with_seen(model: Model, table: CrystalTable, rows: np.ndarray) -> Model:
+    """The model with these rows among the crystals that it has seen, whatever their volumes."""
+    keys = _keys([table.crystal(row) for row in rows])
+    calibration = model.calibration | {"seen": np.union1d(model.calibration["seen"], keys)}
+    return with_prototypes(replace(model, calibration=calibration), [(table, rows)])
+
+
 def only_of(elements: list[int], table: CrystalTable, rows: np.ndarray) -> np.ndarray:
     """A mask of the rows that have no other elements."""
     return np.asarray(~np.delete(table.compositions(rows), elements, axis=1).any(axis=1))

@@ -10,7 +10,8 @@ from eform.potential.model import Model
 from eform.potential.target import Target
 from eform.training.batches.energies import less_zero
 from eform.training.batches.frames import Frames
-from eform.training.calibration.fit import MIN_ROWS, calibrate, with_prototypes
+from eform.training.batches.sources import resting_crystals, shard_folders
+from eform.training.calibration.fit import MIN_ROWS, calibrate, with_prototypes, with_seen
 from eform.training.calibration.leaks import HELD_OUT, possible_hashes
 from eform.training.calibration.recalibration import relaxing_calibration
 from eform.training.run.plan import Plan
@@ -52,6 +53,8 @@ def finished_model(
     model.calibration[HELD_OUT] = np.unique(never_learnt)
     if plan.settings.measure_relaxing:
         model.calibration |= relaxing_calibration(bare, own.table, own.held_out, device)
+    for frames in map(start.sources.__getitem__, shard_folders(plan.settings)):
+        model = with_seen(model, frames.table, resting_crystals(frames, table))
     return with_prototypes(model, [(table, np.r_[split.train, split.validation]), *others])
 
 
