@@ -19,15 +19,22 @@ from support import SMALL, random_model, random_network, salt
 import eform
 from eform.cli.main import run
 from eform.integrations.lammps import plugin
+from eform.integrations.lammps.files import write_files
 from eform.network.eform import network_inputs
 from eform.network.graph import build_graph
-from eform.potential.file import load_model, save_model
+from eform.potential.file import load_model, read_model, save_model
 from eform.structure.record import as_crystal
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="LAMMPS is installed on Linux")
 LMP, MPIEXEC = (Path(sys.executable).with_name(name) for name in ("lmp", "mpiexec"))
 BAR = 1 / 1.6021765e6  # in eV/Å³, as LAMMPS has it
 MODEL = "universal.safetensors"
+HEAT_FLUX = """
+compute k all ke/atom
+compute p all pe/atom
+compute s all stress/atom NULL virial
+compute flux all heat/flux k p s
+"""
 DUMP = """
 compute energy all pe/atom
 compute virial all stress/atom NULL virial
@@ -177,6 +184,18 @@ def test_constant_energy_dynamics_conserves_it(folder):
     assert abs(total[:50].mean() - total[-50:].mean()) < 16 * 2e-4
 
 
+@pytest.mark.parametrize(("excess", "left"), [(0.5, 16), (-0.5, 15)])
+def test_gcmc_removes_an_atom_once_the_chemical_potential_pays_for_it(folder, excess, left):
+    full = tidy(bulk("Cu", cubic=True) * (2, 2, 1), 0.01)
+    full.numbers[0] = 79
+    energy = eform.Calculator(folder / MODEL).get_potential_energy
+    potential = energy(full) - energy(full[1:]) + excess
+    script = set_up(folder, "cell", full) + "group gold type 1\n"
+    script += f"fix trade gold gcmc 1 20 0 1 1 100 {potential} 0 overlap_cutoff 2\n"
+    lammps(folder, script + 'run 1\nprint "$(atoms)" file atoms\n')
+    assert np.loadtxt(folder / "atoms") == left
+
+
 def test_the_example_of_a_structure_holds_its_pressure_on_the_calculators_scale(folder, tmp_path):
     atoms = bulk("FeO", "rocksalt", 4.15)
     write(tmp_path / "FeO.cif", atoms)
@@ -189,6 +208,12 @@ def test_the_example_of_a_structure_holds_its_pressure_on_the_calculators_scale(
     atoms.calc = eform.Calculator()
     assert energy == pytest.approx(atoms.get_potential_energy(), abs=2e-5)
     assert atoms.get_stress()[0] < -5 * units.GPa and after > 1.02 * before
+
+
+def test_the_example_of_a_slab_keeps_its_box(tmp_path):
+    slab = fcc111("Cu", (1, 1, 3), vacuum=7, periodic=True)
+    write_files(tmp_path, "universal", read_model("universal"), slab)
+    assert "all nvt" in (tmp_path / "example.in").read_text()
 
 
 def test_lammps_own_dispersion_adds_what_the_calculators_does(folder):
@@ -222,6 +247,7 @@ def test_lammps_own_dispersion_adds_what_the_calculators_does(folder):
         ("pair_style eform", f"pair_style eform {MODEL}", "the model goes in pair_coeff"),
         ("pair_style eform", "pair_style eform cutoff 3.5", "reach past the cutoff"),
         ("units metal", "units metal\nnewton off", "needs 'newton on'"),
+        ("run 0", f"{HEAT_FLUX}run 0", "heat/flux would miss"),
         ("run 0", "set atom 1 x 2.82\nrun 0", "atoms overlap"),
     ],
 )

@@ -10,6 +10,7 @@
 #include "error.h"
 #include "force.h"
 #include "memory.h"
+#include "modify.h"
 #include "neigh_list.h"
 #include "neighbor.h"
 #include "pair.h"
@@ -43,6 +44,15 @@ class PairEform : public Pair {
     double cutoff() const {
         const double full = description.radius.max_radius + description.radius.shell_width;
         return asked_cutoff && asked_cutoff < full ? asked_cutoff : full;
+    }
+
+    // `fix gcmc` tries an atom's removal by excluding its group from all others.
+    void drop_excluded_energies() {
+        for (int n = 0; n < neighbor->nex_group; n++) {
+            const int first = neighbor->ex1_group[n], second = neighbor->ex2_group[n];
+            for (int i = 0; i < atom->nlocal && !(first && second); i++)  // group 0 is `all`
+                if (atom->mask[i] & 1 << (first + second)) energies[i] = 0;
+        }
     }
 
     float* row(size_t index) const { return rows + index * description.halo_width; }
@@ -134,6 +144,9 @@ public:
         for (int n = 1; n <= 3 && atom->molecular != Atom::ATOMIC; n++)
             require(force->special_lj[n] || force->special_coul[n] || !atom->nbonds,
                     "bonded atoms must stay in the neighbour list: use 'special_bonds lj 1 1 1'");
+        require(modify->get_compute_by_style("^heat/flux").empty(),
+                "compute heat/flux would miss the energy that passes between atoms which are not "
+                "neighbours; drive a flux instead, as with fix thermal/conductivity");
         // LAMMPS sizes its buffers by the outer style, and a hybrid asked before we had a model.
         force->pair->comm_forward = std::max(force->pair->comm_forward, comm_forward);
         force->pair->comm_reverse = std::max(force->pair->comm_reverse, comm_reverse);
@@ -171,6 +184,7 @@ public:
         if (eform_evaluate_domain(workspace, model, &domain, threads, &results))
             error->one(FLERR, std::string("pair_style eform: ") + eform_error());
 
+        drop_excluded_energies();
         for (size_t n = 0; n < forces.size(); n++) atom->f[0][n] += forces[n];
         for (int i = 0; i < owned && eflag_global; i++) eng_vdwl += energies[i];
         for (int i = 0; i < owned && eflag_atom; i++) eatom[i] += energies[i];

@@ -16,6 +16,7 @@ from ase.io.lammpsdata import write_lammps_data
 from eform.errors import require
 from eform.integrations.lammps.plugin import PLUGIN
 from eform.native.choice import MAX_DEGREE
+from eform.potential.domain import has_vacuum
 from eform.potential.file import save_model
 from eform.potential.model import Model, Weights
 from eform.potential.scales import element_offsets
@@ -25,7 +26,7 @@ from eform.structure.record import as_crystal
 
 INPUT, DATA, REPEAT_TO = "example.in", "example.data", 12.0  # Å
 SCRIPT = """\
-# Half a picosecond at 300 K and no pressure. Run it in this folder: lmp -in {input}
+# Half a picosecond at 300 K and {held}. Run it in this folder: lmp -in {input}
 plugin load ./{plugin}
 units metal
 read_data {data}
@@ -37,7 +38,7 @@ pair_coeff * * {model} {symbols}
 timestep {timestep}
 neighbor 1.0 bin
 velocity all create 300 1 loop geom
-fix dynamics all npt temp 300 300 0.1 aniso 0 0 1
+fix dynamics all {ensemble}
 thermo_style custom step temp pe etotal press vol
 thermo 50
 run {steps}
@@ -82,7 +83,10 @@ def write_files(folder: Path, name: str, model: Model[Weights], structure: Atoms
     symbols = list(dict.fromkeys(atoms.get_chemical_symbols()))
     heights = 1 / atoms.cell.reciprocal().lengths()
     timestep = 0.0005 if "H" in symbols else 0.002  # ps
+    is_open = has_vacuum(as_crystal(atoms))  # a barostat would squeeze the vacuum out
     script = SCRIPT.format(
+        held="constant volume" if is_open else "no pressure",
+        ensemble="nvt temp 300 300 0.1" if is_open else "npt temp 300 300 0.1 aniso 0 0 1",
         input=INPUT,
         plugin=PLUGIN,
         data=DATA,
