@@ -54,6 +54,13 @@ def test_a_batch_gets_what_the_calculator_gives(structures, name, scale, dtype, 
             np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
+def test_a_large_cells_energy_does_not_drift_in_float32():
+    cell = bulk("Cu", cubic=True)
+    state = ts.io.atoms_to_state([cell * 8], torch.device("cpu"), torch.float32)
+    expected = eform.Calculator().get_potential_energy(cell) / len(cell)
+    assert float(new_model()(state)["energy"]) / state.n_atoms == pytest.approx(expected, abs=5e-6)
+
+
 def test_it_passes_torchsims_own_checks():
     from torch_sim.models.interface import validate_model_outputs
 

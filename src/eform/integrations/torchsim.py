@@ -69,7 +69,7 @@ class EformModel(ModelInterface):
         )
         volume = cells.det().abs()[:, None, None]
         return {
-            "energy": self._offsets.index_add(0, batch, energies),
+            "energy": self._offsets.index_add(0, batch, energies.double()).to(self.dtype),
             "forces": forces,
             "stress": torch.where(volume > 0, virial / volume, 0),
         }
@@ -97,7 +97,7 @@ class EformModel(ModelInterface):
             for member in predictor.members:
                 if member.reference_energies is not None:
                     offsets[-1] += member.reference_energies[own].sum() / len(predictor.members)
-        return torch.tensor(offsets, device=self.device, dtype=self.dtype)
+        return torch.tensor(offsets, device=self.device, dtype=torch.float64)  # for large cells
 
     def _graph(
         self, numbers: Tensor, batch: Tensor, positions: Tensor, cells: Tensor, pbc: Tensor
