@@ -52,7 +52,11 @@ def test_rounding_is_said_and_loses_no_dopant():
 
 
 def test_vacancies_are_filled_only_where_they_are_a_refinement_s_noise():
-    assert Disordered(fcc(Cu=0.998)).starts(1, 0)[1].endswith("Cu 0.998 to 1/1")
+    assert Disordered(fcc(Cu=0.99)).starts(1, 0)[1].endswith("Cu 0.99 to 1/1")
+    alike = rock_salt({"Na": 0.5, "K": 0.5}, {"Cl": 0.985})
+    assert Disordered(alike).starts(1, 0)[1].endswith("Cl 0.985 to 2/2")
+    with pytest.raises(InputError, match="no cell of up to 80 sites"):
+        Disordered(rock_salt({"Mg": 0.97, "Li": 0.03}, {"O": 0.985}), 80).starts(1, 0)
     with pytest.raises(InputError, match="too many orderings"):
         Disordered(fcc(Cu=0.96)).starts(0.001, 0)
 
@@ -110,6 +114,17 @@ def test_the_origin_of_a_disordered_cif_is_never_guessed(tmp_path):
         path.write_text(text)
         with pytest.raises(InputError, match=cause):
             Disordered(path)
+
+
+def test_a_site_at_a_rounded_third_is_one_site(tmp_path):
+    alloy = [{"Mg": 0.5, "Cd": 0.5}], [[1 / 3, 2 / 3, 0.25]]
+    path = tmp_path / "alloy.cif"
+    Structure.from_spacegroup(194, Lattice.hexagonal(3.1, 5.2), *alloy).to(path, symprec=0.01)
+    text = path.read_text()
+    assert "0.33333333" in text
+    path.write_text(text.replace("0.33333333", "0.333").replace("0.66666667", "0.667"))
+    parent = Disordered(path).parent
+    assert (len(parent), parent.get_space_group_info(1e-5)[1]) == (2, 194)
 
 
 def test_a_cif_is_read_as_databases_save_it(tmp_path):

@@ -88,7 +88,8 @@ def expand(
         raise too_many
     step, total, parts = max(1, 50_000 // len(operations)), 0, []  # so many sites at a time
     for start in range(0, len(numbers), step):
-        images, is_split = _images(fractional[start : start + step], cell, operations)
+        sites, is_split = centred(fractional[start : start + step], cell, operations)
+        images = _images(sites, operations).reshape(-1, 3) % 1 % 1  # the first may round up to 1
         split = start + np.flatnonzero(is_split)
         site = start + np.arange(len(images)) // len(operations)
         # Most repeats are exact, and fall on one point of a fine grid.
@@ -105,22 +106,22 @@ def expand(
     return Orbits(site[kept], images[kept], split)
 
 
-def _images(
+def centred(
     sites: np.ndarray, cell: np.ndarray, operations: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each site's images in turn [sites × operations, 3], and whether symmetry splits that site."""
-    rotations, shifts = operations[:, :3, :3].reshape(-1, 3).T, operations[:, :3, 3]
-    gaps = (sites @ rotations).reshape(len(sites), -1, 3) + shifts - sites[:, None]
+    """Each site, back on any special position that rounding moved it off; and if it is split."""
+    gaps = _images(sites, operations) - sites[:, None]
     gaps -= gaps.round()
     squares = np.square(gaps @ cell).sum(axis=2)
     same = squares < SAME_SITE**2
-    # A site that rounding has moved off its special position goes back to it.
-    centres = (
-        sites + (gaps * same[..., None]).sum(axis=1) / np.maximum(same.sum(axis=1), 1)[:, None]
-    )
-    images = (centres @ rotations).reshape(len(sites), -1, 3) + shifts
-    wrapped = images.reshape(-1, 3) % 1 % 1  # the first wrap may round up to 1
-    return wrapped, (~same & (squares < SPLIT_SITE**2)).any(axis=1)
+    shift = (gaps * same[..., None]).sum(axis=1) / np.maximum(same.sum(axis=1), 1)[:, None]
+    return sites + shift, (~same & (squares < SPLIT_SITE**2)).any(axis=1)
+
+
+def _images(sites: np.ndarray, operations: np.ndarray) -> np.ndarray:
+    """Each site's images [sites, operations, 3]."""
+    rotations, shifts = operations[:, :3, :3].reshape(-1, 3).T, operations[:, :3, 3]
+    return np.asarray((sites @ rotations).reshape(len(sites), -1, 3) + shifts)
 
 
 def _repeats(numbers: np.ndarray, fractional: np.ndarray) -> np.ndarray:

@@ -10,8 +10,9 @@ from pymatgen.io.cif import CifParser
 from eform.errors import InputError, one_line, require
 from eform.io import formula
 from eform.io.cif_symmetry import cell_and_symmetry
-from eform.io.cif_text import read_block, split_cif, values
+from eform.io.cif_text import number, read_block, split_cif, values
 from eform.io.content import as_text, read_bytes
+from eform.io.orbits import centred
 
 # Refined occupancies stray from a nominal formula: by this much of a share, plus this of the atoms.
 RELATIVE_GAP, ABSOLUTE_GAP = 0.1, 0.01
@@ -23,9 +24,10 @@ def read_disordered(path: Path) -> Structure:
     require(len(bodies) == 1, f"it holds {len(bodies)} structures, and a search takes one")
     block = read_block(bodies[0])
     found: dict[str, Structure] = {}
-    for name, operations in cell_and_symmetry(block)[1].items():
+    cell, readings = cell_and_symmetry(block)
+    for name, operations in readings.items():
         try:
-            found[name] = _expanded(block.as_string(), operations)
+            found[name] = _expanded(_with_centred_sites(bodies[0], cell, operations), operations)
         except InputError as error:
             cause = str(error)
     if not found:
@@ -46,6 +48,17 @@ def read_disordered(path: Path) -> Structure:
         f"the symmetry is ambiguous ({' or '.join(found)}): list its operations in the file",
     )
     return first
+
+
+def _with_centred_sites(body: str, cell: np.ndarray, operations: np.ndarray) -> str:
+    """pymatgen would make three sites of one at 0.333, 0.667."""
+    block = read_block(body)
+    for row in block.find("_atom_site_fract_", [*"xyz"]):
+        site = np.array([[*map(number, row)]])
+        if np.isfinite(site).all():
+            for axis, value in enumerate(centred(site, cell, operations)[0][0]):
+                row[axis] = f"{value:.9f}"
+    return block.as_string()
 
 
 def _expanded(text: str, operations: np.ndarray) -> Structure:

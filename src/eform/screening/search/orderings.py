@@ -14,7 +14,7 @@ import numpy as np
 from ase import Atoms
 from ase.data import atomic_numbers, chemical_symbols, covalent_radii
 from ase.geometry import minkowski_reduce
-from pymatgen.core import Structure
+from pymatgen.core import Element, Structure
 from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 
 from eform.errors import InputError, one_line, require
@@ -27,7 +27,8 @@ from eform.structure.record import as_crystal
 VACANCY = 0
 TOLERANCES = (0.001, 0.005, 0.05)  # of an occupancy; each is for when the last needs too much
 RELATIVE_TOLERANCE = 0.25  # so that dopants and vacancies are neither lost nor multiplied
-NEARLY_FULL = 0.02  # fewer vacancies may be rounded away, as refinements leave that much
+NEARLY_FULL = 0.02  # fewer vacancies are filled, as refinements leave that much
+ANIONS = {7, 8, 9, 16, 17, 34, 35, 53}
 ATOMS = 12_000  # in all the orderings, at an effort of 1
 MAX_ARRANGEMENTS = 100_000  # in one supercell, equivalent ones included
 CLOSEST = 0.5  # of the sum of two covalent radii; closer sites are one atom's split position
@@ -53,6 +54,11 @@ class Disordered:
         self.kinds = np.array([self.mixtures.index(one) for one in shares])
         self.system = tuple(sorted(set().union(*self.mixtures) - {VACANCY}))
 
+    @property
+    def _is_split(self) -> bool:
+        """Whether atoms would overlap if every site were filled."""
+        return _filled(self.parent, np.array([max(self.mixtures[k]) for k in self.kinds])) is None
+
     def starts(self, effort: float, seed: int) -> tuple[list[Start], str]:
         """The distinct orderings and a special quasirandom cell; and any rounding, in words."""
         sizes = range(1, max(self.max_sites // len(self.parent), 1) + 1)
@@ -77,14 +83,13 @@ class Disordered:
     def _counts(self, size: int, tolerance: float) -> list[dict[int, int]]:
         """The atoms of each mixture in `size` primitive cells, or nothing if they are far off."""
         found = []
-        for kind, mixture in enumerate(self.mixtures):
+        for kind, mixture in enumerate(_without_noise(self.mixtures)):
             sites = size * int((self.kinds == kind).sum())
             shares = np.array([*mixture.values()])
             # Round down, and give the sites that are left to the largest remainders.
             counts = np.floor(shares * sites).astype(int)
             counts[np.argsort(counts - shares * sites, kind="stable")[: sites - counts.sum()]] += 1
             limits = np.minimum(tolerance, RELATIVE_TOLERANCE * shares)
-            limits[np.equal([*mixture], VACANCY) & (shares <= NEARLY_FULL)] = tolerance
             if (np.abs(counts / sites - shares) > limits + 1e-9).any():
                 return []
             found.append(dict(zip(mixture, counts.tolist(), strict=True)))
@@ -111,6 +116,15 @@ class Disordered:
             f"there are too many orderings: the smallest cell, of {sites} sites, can be filled in "
             f"{ways:.2g} ways. Round the occupancies to simpler fractions, or order some sites",
         )
+        too_many = (
+            f"there are too many orderings: over {limit:,}, of {sites} sites each. Raise --effort, "
+            "or round the occupancies to simpler fractions"
+        )
+        # No crystal has more copies than this, and to count large cells one by one takes minutes.
+        copies = size * len(_operations(self.parent))
+        require(
+            ways * sum(1 for _ in _supercells(size)) <= limit * copies or self._is_split, too_many
+        )
         found: list[Atoms] = []
         for matrix in self._distinct_supercells(size):
             cell, kinds = self.parent * matrix, np.repeat(self.kinds, size)
@@ -125,11 +139,7 @@ class Disordered:
                 seen.update(image.tobytes() for image in numbers[images])
                 if (ordered := _filled(cell, numbers)) is not None:
                     found.append(ordered)
-                require(
-                    len(found) <= limit,
-                    f"there are too many orderings: over {limit:,}, of {sites} sites each. Raise "
-                    "--effort, or round the occupancies to simpler fractions",
-                )
+                require(len(found) <= limit, too_many)
         require(bool(found), "each ordering has atoms that overlap: are some sites listed twice?")
         return found
 
@@ -213,6 +223,22 @@ def _mixture(species: Any) -> Mixture:
     if (empty := 1 - sum(shares.values())) > 1e-6:
         shares[VACANCY] = empty
     return {number: round(shares[number], 6) for number in sorted(shares)}
+
+
+def _without_noise(mixtures: list[Mixture]) -> list[Mixture]:
+    """Without their few vacancies, unless those may balance the charge of a dopant."""
+    elements = [set(mixture) - {VACANCY} for mixture in mixtures]
+    if ANIONS & set().union(*elements):
+        for site in (one for one in elements if len(one) > 1):
+            charges = (set(Element.from_Z(number).common_oxidation_states) for number in site)
+            if not set.intersection(*charges):
+                return mixtures
+    return [
+        {number: mixture[number] / (1 - empty) for number in sorted(own)}
+        if (empty := mixture.get(VACANCY, 0)) <= NEARLY_FULL
+        else mixture
+        for mixture, own in zip(mixtures, elements, strict=True)
+    ]
 
 
 def _supercells(size: int) -> Iterator[np.ndarray]:

@@ -92,6 +92,8 @@ def _orderings(job: Job, given: Any, effort: float, max_atoms: int | None) -> Sc
     orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
     said = rounding or "no occupancy was rounded"
     say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {said}")
+    if orderings == len(starts) > 1:
+        say("There is no quasirandom cell: its atoms would overlap")
     rows, refused = _finish(job, hull, starts)
     rows = _named([row for row in rows if row.duplicate_of is None or row.origin == QUASIRANDOM])
     for row in rows:
