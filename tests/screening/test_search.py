@@ -14,7 +14,8 @@ from eform import InputError, search
 from eform.cli.main import run
 from eform.screening import job
 from eform.screening.matching import Shape
-from eform.screening.row import COLUMNS, Row
+from eform.screening.row import COLUMNS, OF_REFERENCE, Row
+from eform.screening.search.explore import _distinct
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Templates
 from eform.screening.search.target import formula_of, parse_formula, parse_system
@@ -98,6 +99,10 @@ def test_a_stopped_search_goes_on_to_the_table_of_its_seed(tmp_path, monkeypatch
         ("Na-Na", "has one element"),
         ("LiNaKRbCsFCl", "up to 6 elements"),
         ("Na99Cl100", "needs a cell of 199 atoms"),
+        ("Na K Cl", "give NaKCl or Na-K-Cl"),
+        ("CuSO4.5H2O", r"as in CuSO4\*5H2O"),
+        ("CaCl2.2H2O", "may be a decimal point"),
+        ("Al2O3.2SiO2", "may be a decimal point"),
         ("NaRn", "never saw Rn"),
         ("Na-Au", "the reference has no Au at all"),
         ("absent.cif", "cannot be read"),
@@ -117,9 +122,26 @@ def test_a_reference_of_formulas_has_no_prototypes():
 
 
 def test_targets_are_read_as_people_write_them():
-    forms = ["Ca(OH)2", "CaO₂H₂", "Ca2 O4 H4", "Ca0.5OH"]
+    forms = [
+        "Ca(OH)2",
+        "CaO₂H₂",
+        "Ca2 O4 H4",
+        "Ca0.5OH",
+        "CaO·H2O",
+        "Ca2O2 * 2H2O",
+        "Ca0.5O0.5*0.5H2O",
+    ]
+    assert parse_formula("Ba0.67Sr0.33TiO3", 40) == parse_formula("Ba2SrTi3O9", 40)
+    assert parse_formula("Li1.5Al0.5Ge1.5(PO4)3", 40) == parse_formula("Li3AlGe3P6O24", 40)
     assert {parse_formula(text, 40) for text in forms} == {(1, 1, 8, 8, 20)}
     assert {parse_system(text) for text in ("Ba-Zr-S", "s – ba – zr")} == {(16, 40, 56)}
+
+
+def test_a_find_that_a_known_crystal_also_relaxes_to_keeps_that_origin():
+    salt, known = bulk("NaCl", "rocksalt", 5.6), "mp-1" + OF_REFERENCE
+    starts = [(salt, "a random cell"), (salt * (2, 1, 1), known)]
+    rows = [Row(one, as_crystal(one), 0.0, origin=origin) for one, origin in starts]
+    assert [(row.origin, len(row.crystal)) for row in _distinct(rows)] == [(known, 2)]
 
 
 def test_a_prototype_is_tried_once_from_its_most_alike_compound(without_salt):

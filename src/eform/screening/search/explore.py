@@ -17,7 +17,7 @@ from eform.progress import say, shows_bars
 from eform.relax.options import RelaxOptions
 from eform.screening.job import Job
 from eform.screening.matching import ALIKE_GAP, Shape
-from eform.screening.row import Row
+from eform.screening.row import OF_REFERENCE, Row
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Start, Templates
 from eform.screening.search.target import Formula, formula_of
@@ -191,6 +191,11 @@ def _distinct(rows: Iterable[Row]) -> list[Row]:
         twins = np.flatnonzero(shape.gaps([one for _, one in kept[level:]]) < ALIKE_GAP)
         if not len(twins):
             kept.append((row, shape))
-        elif len(row.crystal) < len(kept[level + twins[0]][0].crystal):
+            continue
+        twin = kept[level + twins[0]][0]
+        known = [one.origin for one in (twin, row) if (one.origin or "").endswith(OF_REFERENCE)]
+        if known:  # only its origin tells that it relaxed from a crystal of the reference
+            row.origin = twin.origin = known[0]
+        if len(row.crystal) < len(twin.crystal):
             kept[level + twins[0]] = row, shape
     return sorted((row for row, _ in kept), key=lambda row: row.e_form)
