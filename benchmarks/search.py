@@ -29,6 +29,7 @@ from kept import RESULTS, Kept
 from pymatgen.analysis.structure_matcher import StructureMatcher
 
 import eform
+from eform.potential import domain
 from eform.potential.model_source import ModelSource
 from eform.relax.ase_optimizers import relax
 from eform.screening.matching import as_structure
@@ -40,6 +41,7 @@ from eform.thermo.references.sources import open_reference
 
 SCALE, MAX_ATOMS = "mp2019", 24
 FOUND, CLAIM = 0.01, 0.02  # eV/atom
+OUT_OF_DOMAIN = (domain.TOO_DENSE, domain.TOO_OPEN, domain.NOT_BULK)
 
 
 class Bench:
@@ -65,10 +67,13 @@ class Bench:
         return eform.relax(crystal.to_atoms(), rattle=0.05, **self.keywords).iloc[0]
 
     def search(self, target: str, hidden: np.ndarray) -> tuple[pd.DataFrame, float]:
-        """With its CPU seconds, which are all of it if there is one worker."""
+        """Its sound finds, and its CPU seconds, which are all of it if there is one worker."""
         reference, started = self.reference.without(hidden), time.process_time()
         table = eform.search(target, reference, effort=self.options.effort, **self.keywords)
-        return table.dropna(subset="e_form"), time.process_time() - started
+        outside = table.note.map(lambda note: any(one in note for one in OUT_OF_DOMAIN))
+        return table[
+            table.e_form.notna() & table.converged & ~outside
+        ], time.process_time() - started
 
     def kept(self, cases: dict[str, Any], run: Callable[[Any], Any]) -> pd.DataFrame:
         options = self.options
@@ -102,7 +107,12 @@ def formulas(bench: Bench) -> None:
     def run(row: int) -> dict[str, Any]:
         known, hidden = reference.crystal(row), np.zeros(len(reference.ids), dtype=bool)
         hidden[reference.rows_like(known)] = True
-        table, seconds = bench.search(known.formula, hidden)
+        try:
+            table, seconds = bench.search(known.formula, hidden)
+        except eform.InputError as error:  # a miss, which must not hold up the other cases
+            return {"failed": str(error)}
+        if table.empty:
+            return {"failed": "no sound find"}
         best, relaxed = table.loc[table.e_form.idxmin()], bench.relaxed(known)
         found, ground = (
             relax(atoms, teacher(options.teacher), "full", CHECK).value
@@ -121,6 +131,7 @@ def formulas(bench: Bench) -> None:
         return {k: round(float(v), 4) for k, v in result.items()} | {
             "place": place,
             "origin": best.origin,
+            "seen": bool(best.seen),
         }
 
     rows = filter(bench.is_ground_state, bench.shuffled(bench.split.validation)[:400])
