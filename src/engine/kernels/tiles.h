@@ -49,14 +49,15 @@ struct Registers {
 };
 
 // Tiles 0 to 3 hold a block of sums, 4 and 5 the left side, 6 and 7 the right.
+// g++ 11's macros cast their arguments without brackets of their own.
 #define EACH_SUM(ACTION)                    \
     ACTION(0, 0, 0);                        \
     if constexpr (WIDE) ACTION(1, 0, SIDE); \
     if constexpr (TALL) ACTION(2, SIDE, 0); \
     if constexpr (TALL && WIDE) ACTION(3, SIDE, SIDE)
-#define START_SUM(tile, row, column) _tile_loadd(tile, start[row] + column, 4 * start.stride)
+#define START_SUM(tile, row, column) _tile_loadd(tile, (start[row] + column), (4 * start.stride))
 #define CLEAR_SUM(tile, row, column) _tile_zero(tile)
-#define STORE_SUM(tile, row, column) _tile_stored(tile, out[row] + column, 4 * out.stride)
+#define STORE_SUM(tile, row, column) _tile_stored(tile, (out[row] + column), (4 * out.stride))
 
 template <bool TALL, bool WIDE>
 INLINE void multiply_block(Rows left, Rows right, int pairs, Rows start, Rows out) {
@@ -67,15 +68,15 @@ INLINE void multiply_block(Rows left, Rows right, int pairs, Rows start, Rows ou
         EACH_SUM(CLEAR_SUM);
     }
     for (int k = 0; k < pairs; k += SIDE) {
-        _tile_loadd(4, left[0] + k, 4 * left.stride);
-        _tile_loadd(6, right[k], 4 * right.stride);
+        _tile_loadd(4, (left[0] + k), (4 * left.stride));
+        _tile_loadd(6, (right[k]), (4 * right.stride));
         _tile_dpbf16ps(0, 4, 6);
         if constexpr (WIDE) {
-            _tile_loadd(7, right[k] + SIDE, 4 * right.stride);
+            _tile_loadd(7, (right[k] + SIDE), (4 * right.stride));
             _tile_dpbf16ps(1, 4, 7);
         }
         if constexpr (TALL) {
-            _tile_loadd(5, left[SIDE] + k, 4 * left.stride);
+            _tile_loadd(5, (left[SIDE] + k), (4 * left.stride));
             _tile_dpbf16ps(2, 5, 6);
             if constexpr (WIDE) _tile_dpbf16ps(3, 5, 7);
         }
