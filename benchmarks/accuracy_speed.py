@@ -51,7 +51,7 @@ def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dft", type=Path, required=True, help="holds hot.extxyz.gz")
+    parser.add_argument("--dft", type=Path, required=True, help="as for potentials.py")
     parser.add_argument("--potentials", nargs="+", default=["universal", *PEERS])
     parser.add_argument("--nep89", help="the path of nep89.txt; see calculator_scaling.py")
     parser.add_argument("--timed", type=int, default=30, help="cells")
@@ -64,21 +64,22 @@ def main() -> None:
     cells = ase.io.read(options.dft / "hot.extxyz.gz", ":")
     known = [atoms for atoms in cells if np.isin(atoms.numbers, potentials.ELEMENTS).all()]
     timed = [known[i] for i in np.random.default_rng(0).permutation(len(known))[: options.timed]]
-    points = {}
+    sets = {"hot": cells, "near_minima": ase.io.read(options.dft / "near_minima.extxyz.gz", ":")}
+    rows = {}
     for name in options.potentials:
-        found = potentials.results(name, "hot", cells, options)
-        error = np.median([np.inf if one is None else one for one in found])
+        found = (potentials.results(name, *check, options) for check in sets.items())
+        errors = [np.median([np.inf if one is None else one for one in each]) for each in found]
         with threadpool_limits(1):
-            points[name] = microseconds_an_atom(calculator(name), timed), error
+            rows[name] = microseconds_an_atom(calculator(name), timed), *errors
     if options.nep89:
         nep = calculator_of(options.nep89, is_nep=True)
         with threadpool_limits(1):
-            error = np.median([properties.force_error(atoms, nep) for atoms in cells])
-            points["NEP89"] = microseconds_an_atom(nep, timed), error
-    print("| potential | µs an atom | median force MAE, eV/Å |")
-    for name, (microseconds, error) in points.items():
-        print(f"| {name} | {microseconds:,.0f} | {error:.3f} |")
-    draw(points, options.output)
+            found = ([properties.force_error(one, nep) for one in each] for each in sets.values())
+            rows["NEP89"] = microseconds_an_atom(nep, timed), *map(np.median, found)
+    print("| potential | µs an atom | median force MAE on hot cells, eV/Å | near minima |")
+    for name, (microseconds, hot, near_minima) in rows.items():
+        print(f"| {name} | {microseconds:,.0f} | {hot:.3f} | {near_minima:.3f} |")
+    draw({name: row[:2] for name, row in rows.items()}, options.output)
 
 
 if __name__ == "__main__":

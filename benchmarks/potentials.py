@@ -47,7 +47,8 @@ SAMPLES = {
 }
 FILES = {"wbm_relaxed": "wbm", "dynamics": "near_minima", "speed": "near_minima"}
 MAX_ATOMS = {"heat_capacity": 20, "dynamics": 32}
-ELEMENTS = [z for z in [*range(1, 84), *range(89, 95)] if z not in (2, 10, 18, 36, 54)]
+NOBLE_GASES = [2, 10, 18, 36, 54]
+ELEMENTS = [z for z in [*range(1, 84), *range(89, 95)] if z not in NOBLE_GASES]
 WARM_UP = 3
 
 
@@ -65,6 +66,9 @@ def sample(check: str, options: argparse.Namespace) -> list[Atoms]:
     else:
         crystals = ase.io.read(options.dft / f"{FILES.get(check, check)}.extxyz.gz", ":")
     crystals = [crystals[index] for index in shuffle(len(crystals))]
+    if check == "dimers" and options.noble_gases:  # last, so that the peers' kept results still fit
+        pairs = combinations_with_replacement(NOBLE_GASES + ELEMENTS, 2)
+        crystals += [Atoms(pair) for pair in pairs if pair[0] in NOBLE_GASES]
     if check in ("dynamics", "speed"):
         crystals = [atoms for atoms in crystals if np.isin(atoms.numbers, ELEMENTS).all()]
     return [atoms for atoms in crystals if len(atoms) <= MAX_ATOMS.get(check, ALL)][:size]
@@ -185,6 +189,7 @@ def main() -> None:
     parser.add_argument("--potentials", nargs="+", default=["universal", *PEERS], help="or models")
     parser.add_argument("--checks", nargs="+", choices=list(SAMPLES), default=list(SAMPLES))
     parser.add_argument("--compute-peers", action="store_true", help="takes hours in full")
+    parser.add_argument("--noble-gases", action="store_true", help="their dimers too")
     for check, size in SAMPLES.items():
         parser.add_argument(f"--{check.replace('_', '-')}", type=int, default=size, metavar="N")
     parser.add_argument("--supercell", type=float, default=12.0, help="for phonons, in Å")
