@@ -55,6 +55,8 @@ def test_vacancies_are_filled_only_where_they_are_a_refinement_s_noise():
     assert Disordered(fcc(Cu=0.99)).starts(1, 0)[1].endswith("Cu 0.99 to 1/1")
     alike = rock_salt({"Na": 0.5, "K": 0.5}, {"Cl": 0.985})
     assert Disordered(alike).starts(1, 0)[1].endswith("Cl 0.985 to 2/2")
+    unlike = rock_salt({"Li": 0.495, "Ni": 0.5}, {"O": 0.995})
+    assert Disordered(unlike).starts(1, 0)[1].endswith("O 0.995 to 2/2")
     with pytest.raises(InputError, match="no cell of up to 80 sites"):
         Disordered(rock_salt({"Mg": 0.97, "Li": 0.03}, {"O": 0.985}), 80).starts(1, 0)
     with pytest.raises(InputError, match="too many orderings"):

@@ -121,7 +121,7 @@ def test_a_reference_of_formulas_has_no_prototypes():
         search("NaCl", {"NaCl": -2.1}, reference_scale="mp2020")
 
 
-def test_targets_are_read_as_people_write_them():
+def test_targets_are_read_as_people_write_them(capsys):
     forms = [
         "Ca(OH)2",
         "CaO₂H₂",
@@ -132,6 +132,8 @@ def test_targets_are_read_as_people_write_them():
         "Ca0.5O0.5*0.5H2O",
     ]
     assert parse_formula("Ba0.67Sr0.33TiO3", 40) == parse_formula("Ba2SrTi3O9", 40)
+    assert "rounded to Ba2SrTi3O9" in capsys.readouterr().err
+    assert parse_formula("Mg(OH)1.5(NO3)0.5", 40) == parse_formula("Mg2H3NO6", 40)
     assert parse_formula("Li1.5Al0.5Ge1.5(PO4)3", 40) == parse_formula("Li3AlGe3P6O24", 40)
     assert {parse_formula(text, 40) for text in forms} == {(1, 1, 8, 8, 20)}
     assert {parse_system(text) for text in ("Ba-Zr-S", "s – ba – zr")} == {(16, 40, 56)}

@@ -83,7 +83,7 @@ class Disordered:
     def _counts(self, size: int, tolerance: float) -> list[dict[int, int]]:
         """The atoms of each mixture in `size` primitive cells, or nothing if they are far off."""
         found = []
-        for kind, mixture in enumerate(_without_noise(self.mixtures)):
+        for kind, mixture in enumerate(_without_noise(self.mixtures, np.bincount(self.kinds))):
             sites = size * int((self.kinds == kind).sum())
             shares = np.array([*mixture.values()])
             # Round down, and give the sites that are left to the largest remainders.
@@ -225,20 +225,24 @@ def _mixture(species: Any) -> Mixture:
     return {number: round(shares[number], 6) for number in sorted(shares)}
 
 
-def _without_noise(mixtures: list[Mixture]) -> list[Mixture]:
-    """Without their few vacancies, unless those may balance the charge of a dopant."""
-    elements = [set(mixture) - {VACANCY} for mixture in mixtures]
-    if ANIONS & set().union(*elements):
-        for site in (one for one in elements if len(one) > 1):
-            charges = (set(Element.from_Z(number).common_oxidation_states) for number in site)
-            if not set.intersection(*charges):
-                return mixtures
-    return [
-        {number: mixture[number] / (1 - empty) for number in sorted(own)}
+def _without_noise(mixtures: list[Mixture], sites: np.ndarray) -> list[Mixture]:
+    """Without their few vacancies, unless those are what balances the ions' charges."""
+    filled = [
+        {z: share / (1 - empty) for z, share in mixture.items() if z != VACANCY}
         if (empty := mixture.get(VACANCY, 0)) <= NEARLY_FULL
         else mixture
-        for mixture, own in zip(mixtures, elements, strict=True)
+        for mixture in mixtures
     ]
+    given, without = (abs(sites @ [*map(_charge, one)]) for one in (mixtures, filled))
+    return mixtures if given < without / 2 else filled
+
+
+def _charge(mixture: Mixture) -> float:
+    return sum(
+        share * (min if z in ANIONS else max)(Element.from_Z(z).common_oxidation_states or [0])
+        for z, share in mixture.items()
+        if z != VACANCY
+    )
 
 
 def _supercells(size: int) -> Iterator[np.ndarray]:

@@ -5,9 +5,12 @@ from collections import Counter
 from fractions import Fraction
 from math import gcd
 
+import numpy as np
 from ase.data import atomic_numbers
+from ase.symbols import Symbols
 
 from eform.errors import InputError, require
+from eform.progress import say
 from eform.thermo.references.record import System, reduced_counts
 
 Formula = tuple[int, ...]  # the atomic numbers of one formula unit, in order
@@ -49,7 +52,7 @@ def parse_formula(text: str, max_atoms: int) -> Formula:
     except ValueError:
         raise InputError(f"{text!r} is not a formula: {EXPECTED}") from None
     counts = reduced_counts(amounts)
-    if counts.sum() > max_atoms:
+    if is_rounded := counts.sum() > max_atoms:
         counts = reduced_counts({symbol: _unrounded(one) for symbol, one in amounts.items()})
     require(
         len(amounts) <= MAX_FORMULA_ELEMENTS,
@@ -60,7 +63,10 @@ def parse_formula(text: str, max_atoms: int) -> Formula:
         f"{text} needs a cell of {counts.sum():,} atoms, and --max-atoms is {max_atoms}: raise "
         "that, or give a simpler formula",
     )
-    return tuple(number for number, count in enumerate(counts.tolist()) for _ in range(count))
+    numbers = np.repeat(np.arange(len(counts)), counts).tolist()
+    if is_rounded:
+        say(f"{text} is rounded to {Symbols(numbers).get_chemical_formula('metal')}")
+    return tuple(numbers)
 
 
 def formula_of(numbers: list[int]) -> Formula:
@@ -78,8 +84,9 @@ def _refuse_ambiguous(text: str) -> None:
     for stop in re.finditer(r"(?<![^\d]0)\.", text):
         before, after = text[: stop.start()], text[stop.end() :]
         repeats = set(re.findall(_SYMBOL, before)) & set(re.findall(_SYMBOL, after))
+        is_of_group = re.search(r"[)\]]\d+$", before)
         require(
-            not (repeats or re.match(r"[\d.]*(H2O|NH3)|\D", after)),
+            not ((repeats and not is_of_group) or re.match(r"[\d.]*(H2O|NH3)|\D", after)),
             f"the full stop in {text} may be a decimal point, or join two parts: give whole "
             f"numbers, or join the parts with *, as in {before}*{after}",
         )
