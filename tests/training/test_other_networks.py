@@ -50,6 +50,7 @@ class Net(nn.Module):
         messages = atoms[source] * self.radial(length).tanh() * (1 - length / 4) ** 2
         return self.head(atoms.index_add(0, target, messages))[:, 0]
 '''
+RANDOM_HEAD = "noise = torch.rand(width); self.atoms.register_forward_hook(lambda *x: x[2] * noise)"
 FILE = ["data=file", "data.path=toy.parquet", "data.check_labels=false"]
 OWN = ["network=custom", "network._target_=outside.Net"]
 
@@ -156,6 +157,7 @@ def test_a_model_file_imports_nothing_and_knows_its_class(monkeypatch):
         ("[:, 0]", "[:, 0].detach()", "depends on no parameter"),
         ("[:, 0]", "[:, 0] + len(atoms)", "other values in a batch than alone"),
         ("Embedding(30", "Embedding(18", "failed at line 23 of outside.py: IndexError"),
+        ("self.unused = nn.Linear(2, 2)", RANDOM_HEAD, "other values once it is saved"),
         ("width=8", "width", "cannot be built"),
         ("import torch\n", "import no_such_thing\n", "cannot be imported .*no_such_thing"),
     ],
@@ -165,6 +167,35 @@ def test_a_broken_contract_stops_the_run_before_it_trains(old, new, message):
     with pytest.raises(InputError, match=message):
         train(settings())
     assert not list(Path().glob("a/fold_0/history.csv"))
+
+
+def test_a_network_may_change_its_batch_and_return_doubles():
+    train(settings("plain"))
+    changed = "[:, 0].double() + 0 * graph.z.sub_(1).sum()"
+    write_code(
+        CODE.replace("self.atoms(graph.z)", "self.atoms(graph.z + 0)").replace("[:, 0]", changed)
+    )
+    train(settings())
+    plain, found = (pd.read_csv(f"{name}/fold_0/predictions.csv") for name in ("plain", "a"))
+    pd.testing.assert_frame_equal(plain, found, atol=1e-4)
+
+
+def test_forces_are_zero_only_if_the_network_ignores_the_geometry():
+    def forces(name, vector):
+        write_code(CODE.replace("graph.edge_vector", vector))
+        train(settings(name, schedule=ScheduleSettings(2, "steps", 0)))
+        return eform.Calculator(name, network="outside.Net").get_forces(salt())
+
+    assert not forces("blind", "torch.ones(len(source), 3)").any()
+    with pytest.raises(InputError, match="gives no forces"):
+        forces("detached", "graph.edge_vector.detach()")
+
+
+def test_fine_tuning_takes_the_recipe_of_the_starting_models_network():
+    train(settings(kind="schnet", schedule=ScheduleSettings(1, "steps", 0)))
+    short = ["schedule.length=1", "schedule.unit=steps"]
+    assert run("train", [*FILE, *short, "init_from=a", "run_dir=b"]) == 0
+    assert "name: adamw" in Path("b/fold_0/config.yaml").read_text()
 
 
 @pytest.mark.parametrize("setting", ["model.width=8", "priors=true", "trainer.engine=native"])

@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+from contextlib import suppress
 from subprocess import CalledProcessError
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +93,13 @@ def read_settings(config: DictConfig) -> tuple["RunSettings", set[str]]:
 
 def _recipe_meant(chosen: str, config: DictConfig) -> str | None:
     """The recipe that takes the place of the `chosen` one, if any does."""
-    if chosen == "default" and (kind := config.network._target_) != "eform":
+    from eform.potential.file import read_model
+
+    kind = config.network._target_
+    if kind == "eform" and config.init_from:
+        with suppress(InputError):  # the run says what is wrong, unless it has a copy of its own
+            kind = read_model(str(config.init_from)).network.kind
+    if chosen == "default" and kind != "eform":
         return NETWORK_RECIPES.get(kind, "custom")
     if config.init_from:
         return FINE_TUNING_RECIPES.get(chosen)

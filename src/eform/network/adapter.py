@@ -56,11 +56,11 @@ class Adapter(nn.Module):
 
     def forward(self, graph: CrystalGraph, vector: Tensor | None = None) -> Tensor:
         """Each atom's number, [N]. `vector` stands for the graph's own edge vectors."""
-        batch = Batch(
-            z=graph.numbers,
+        batch = Batch(  # of copies, as a module may change them in place
+            z=graph.numbers.clone(),
             edge_index=torch.stack([graph.pair_sender, graph.pair_receiver]),
-            edge_vector=graph.pair_vector if vector is None else vector,
-            batch=graph.batch,
+            edge_vector=(graph.pair_vector if vector is None else vector).clone(),
+            batch=graph.batch.clone(),
             ptr=nn.functional.pad(graph.nodes.cumsum(0), (1, 0)),
             num_nodes=len(graph.numbers),
         )
@@ -72,16 +72,33 @@ class Adapter(nn.Module):
             f"{self.kind} must return one number for each atom, a tensor of shape "
             f"[{len(graph.numbers)}] for this batch of {len(graph.nodes)} crystals, not {shape}",
         )
-        return values + self.offsets[graph.numbers]
+        return values.to(self.offsets.dtype) + self.offsets[graph.numbers]
 
     def with_forces(self, graph: CrystalGraph, create_graph: bool = False) -> EnergyForcesVirial:
         with torch.enable_grad():
             vector = graph.pair_vector.detach().requires_grad_()
             energies = self(graph, vector)
-            total = energies.sum() + 0 * vector.sum()  # a network may ignore the geometry
-            (by_pair,) = torch.autograd.grad(total, vector, create_graph=create_graph)
+            total = energies.sum() + 0 * torch.zeros((), requires_grad=True)
+            (by_pair,) = torch.autograd.grad(
+                total, vector, create_graph=create_graph, allow_unused=True
+            )
+        if by_pair is None:
+            self._require_blind(graph)
+            by_pair = torch.zeros_like(vector)
         energies = energies if create_graph else energies.detach()
         return EnergyForcesVirial(energies, *from_pairs(graph, by_pair))
+
+    @torch.no_grad()
+    def _require_blind(self, graph: CrystalGraph) -> None:
+        """Forces of zero are right only for a module that ignores the geometry."""
+        learning = self.training
+        given, shrunk = (self.eval()(graph, one * graph.pair_vector) for one in (1.0, 0.8))
+        self.train(learning)
+        require(
+            torch.allclose(given, shrunk),
+            f"{self.kind} gives no forces: its energy depends on edge_vector, but no gradient "
+            "leads back to that, as after detach(), NumPy or rounding",
+        )
 
     def graph_of(self, crystals: Sequence[Crystal]) -> CrystalGraph:
         arrays = edge_arrays([find_edges(crystal, self.graph) for crystal in crystals])
@@ -108,6 +125,15 @@ class Adapter(nn.Module):
         with self._naming_errors("has a state that is not plain tensors, and cannot be saved"):
             for tensor in self.state_dict().values():
                 tensor.cpu().numpy()
+        with torch.random.fork_rng(devices=[]):
+            rebuilt = Adapter(self.kind, self.maker, self.settings).eval()
+        with self._naming_errors("cannot be rebuilt from its state_dict"):
+            rebuilt.load_state_dict(self.state_dict())
+        require(
+            torch.allclose(rebuilt(self.graph_of(crystals[-1:])), alone, 1e-3, 1e-4),
+            f"{self.kind} gives other values once it is saved and loaded: make each random tensor "
+            "an nn.Parameter or an nn.Buffer",
+        )
 
     def record_output(self, element: int) -> None:
         self.witness[0], self.witness[1:] = element, self._reference_output(element)
