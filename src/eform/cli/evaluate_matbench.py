@@ -43,6 +43,8 @@ def score_folds(config: DictConfig) -> None:
     write_report(folds, summary, run_dir / "report.html")
 
     _print_scores(folds, summary, members)
+    if differing := summary["settings_that_differ"]:
+        print(f"The folds were trained with different settings: {', '.join(differing)}")
     if mixed_starts(folds):
         print(
             "warning: these folds started from different weights (see init_from_sha256 in each "

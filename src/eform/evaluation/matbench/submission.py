@@ -109,7 +109,7 @@ def write_submission(
     ]
     source = f"Source: {settings.source_url}" if settings.source_url else ""
     models = [model for own in tasks.values() for fold in own for model in fold.models]
-    networks = dict.fromkeys(model.networks[0].rpartition(".")[2] for model in models)
+    networks = dict.fromkeys(re.split("[.:]", model.networks[0])[-1] for model in models)
     algorithm, modules = settings.name or "+".join(networks), _own_modules(models)
     packages = ("eform", "torch", "torch-geometric", "lightning")
     requirements = [f"{name}=={version(name)}" for name in packages]
@@ -124,7 +124,8 @@ def write_submission(
     }
     folder = parent / f"{BENCHMARK}_{algorithm}"
     for module, code in modules.items():
-        write_text(folder / f"{module}.py", code)
+        (path := folder / f"{module}.py").parent.mkdir(parents=True, exist_ok=True)
+        write_text(path, code)
     write_json(folder / "info.json", info)
     write_text(folder / "reproduce.py", script(list(tasks.values())))
     with atomic_path(folder / "results.json.gz") as scratch:
@@ -144,13 +145,14 @@ def _description(models: list[Fold]) -> str:
 
 
 def _own_modules(models: list[Fold]) -> dict[str, str]:
-    """The code of users' networks, under names by which `reproduce.py` finds a lone file."""
+    """The code of users' networks, under the paths by which `reproduce.py` finds a lone file."""
     modules: dict[str, str] = {}
     digests: dict[str, str] = {}
     for model in models:
         if model.source:
             network, digest = model.networks[0], model.config["network_sha256"]
-            name = re.sub(r"\W", "_", network.rpartition(".")[0] or network)
+            parts = re.findall(r"\w+", network)
+            name = "/".join(parts[:-1] or parts)
             is_same = digests.setdefault(name, digest) == digest
             require(is_same, f"no submission: its folds were trained with different code in {name}")
             modules[name] = model.source.read_text(encoding="utf-8")
