@@ -12,16 +12,30 @@ import pandas as pd
 import pytest
 from hydra import compose, initialize_config_dir
 from pymatgen.io.ase import AseAtomsAdaptor
-from support import FIXTURES, local_server, salt
+from support import (
+    FIXTURES,
+    local_server,
+    random_model,
+    salt,
+    toy_rows,
+    toy_settings,
+    write_parquet,
+)
 
 from eform import InputError
 from eform.cli.hydra_app import CONF
 from eform.cli.main import run
 from eform.data.matbench import TASKS
+from eform.data.sources import DataSettings
 from eform.evaluation.matbench.ensemble import read_ensemble
 from eform.evaluation.matbench.scores import read_folds
 from eform.evaluation.matbench.submission import SubmissionSettings, obstacle, write_submission
+from eform.potential.file import read_model
 from eform.potential.target import Target
+from eform.training.calibration.leaks import row_hashes, seen_test_rows
+from eform.training.config.settings import SpringSettings
+from eform.training.run.fold import train_fold
+from eform.training.run.plan import plan_run
 
 
 @pytest.fixture(autouse=True)
@@ -177,3 +191,38 @@ def test_a_users_property_is_no_task():
     folds = read_folds(write_run("a", "jdft2d"))
     own = [replace(fold, metrics=fold.metrics | {"task": None}) for fold in folds]
     assert "not a Matbench task" in obstacle(own)
+
+
+def task_settings(folder, task, labels, ids_of=None, **changes):
+    rows = [
+        row | {"id": TASKS[ids_of or task].id(index), "e_form": label}
+        for index, (row, label) in enumerate(zip(toy_rows(len(labels)), labels, strict=True))
+    ]
+    path = write_parquet(folder / f"{task}.parquet", rows)
+    data = DataSettings("file", str(path), task=task)
+    return replace(
+        toy_settings(folder / task, path, **changes), data=data, springs=SpringSettings()
+    )
+
+
+def test_a_band_gap_is_never_negative_and_no_start_for_the_metals(tmp_path):
+    gaps = [0.0, 0.0, 0.0, 3.0] * 20
+    train_fold(task_settings(tmp_path, "mp_gap", gaps))
+    assert read_model(tmp_path / "mp_gap").target.pool(np.array([-50.0])) == 0
+    metals = [gap == 0 for gap in gaps]
+    with pytest.raises(InputError, match="has learnt mp_gap"):
+        train_fold(
+            task_settings(tmp_path, "mp_is_metal", metals, init_from=str(tmp_path / "mp_gap"))
+        )
+
+
+def test_a_gap_of_zero_is_not_taken_for_an_energy_that_was_learnt(tmp_path):
+    plan = plan_run(task_settings(tmp_path, "mp_gap", [0.0, 1.0, 1.0, 1.0, 1.0] * 8))
+    base = replace(random_model(), trained_rows=row_hashes(plan.data.table, plan.split.test))
+    assert not seen_test_rows(base, plan.data, plan.split).any()
+    assert seen_test_rows(replace(base, target=plan.data.target), plan.data, plan.split).any()
+
+
+def test_the_file_of_another_task_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"set data\.task=log_kvrh"):
+        train_fold(task_settings(tmp_path, "log_gvrh", [1.0, 2.0] * 20, ids_of="log_kvrh"))

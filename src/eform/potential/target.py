@@ -21,7 +21,7 @@ class Target:
     A crystal's value is the mean of its atoms' values, their sum, or (`learnt`) their mean weighted
     by softmax(`sharpness` * x), which lies anywhere between the minimum and the maximum.
     If `logarithmic`, that is the logarithm of the property. If `is_class`, it is the log-odds that
-    the label is true, and the value is that probability.
+    the label is true, and the value is that probability. No value lies below a `floor`.
     """
 
     name: str = "e_form"
@@ -33,6 +33,7 @@ class Target:
     sharpness: float = 0.0
     logarithmic: bool = False
     is_class: bool = False
+    floor: float | None = None
 
     def __post_init__(self) -> None:
         require(self.pooling in POOLINGS, f"pooling is mean, sum or learnt, not {self.pooling!r}")
@@ -74,6 +75,8 @@ class Target:
         values = (self.shift + self.spread * means) * (atoms if self.pooling == "sum" else 1)
         if self.is_class:
             return (1 + np.tanh(values / 2)) / 2
+        if self.floor is not None:
+            return np.maximum(values, self.floor)
         return np.exp(values) if self.logarithmic else values
 
     def show(self, error: float) -> str:

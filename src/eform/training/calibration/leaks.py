@@ -9,10 +9,12 @@ import numpy as np
 from eform.data.folds import Split, group_numbers, split_rows
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
+from eform.errors import require
 from eform.potential.model import Model
 
 # In a calibration: the hashes among `Model.trained_rows` that have only ever been validated on.
 HELD_OUT = "held_out"
+TWIN_TASKS = {"mp_gap": "mp_is_metal", "mp_is_metal": "mp_gap"}  # one table, in other folds
 AT_REST = 0.05  # eV/Å; a row with no larger force is a relaxed crystal
 
 
@@ -82,15 +84,28 @@ def with_unseen_validation(split: Split, base: Model, data: DataSet, draw_again:
     return Split(np.setdiff1d(pool, validation), validation, split.test)
 
 
-def seen_test_rows(base: Model, table: CrystalTable, split: Split) -> np.ndarray:
+def seen_test_rows(base: Model, data: DataSet, split: Split) -> np.ndarray:
     """A mask of the test rows that `base` has learnt or validated on.
 
     If all are mere twins of this fold's own rows, then any model of the fold has seen as much.
     """
+    table = data.table
     hashes = possible_hashes(table, split.test)
     seen = np.isin(hashes, base.trained_rows).any(axis=0)
+    if base.target.is_energy != data.target.is_energy:
+        seen &= table.labels[split.test] != 0  # a metal's gap is not its element's energy
     own = row_hashes(table, np.concatenate([split.train, split.validation]))
     return np.asarray(seen & (not np.isin(hashes[0, seen], own).all()))
+
+
+def refuse_twin_task(base: Model, data: DataSet) -> None:
+    """Their labels differ, so no hash would show that the test rows have been learnt."""
+    twin = TWIN_TASKS.get(data.task or "")
+    require(
+        not twin or all(stage.get("task") != twin for stage in _stages(base.provenance)),
+        f"init_from has learnt {twin}, whose labels give away the test rows of {data.task}: start "
+        "from another model, or use fold=all",
+    )
 
 
 def without_earlier_stages(rows: np.ndarray, model: Model, data: DataSet) -> np.ndarray:

@@ -14,6 +14,8 @@ from eform.potential.target import Target
 
 # A positive property with a tail this long is learnt through its logarithm.
 LOGARITHMIC_SKEW = 1.0
+# A property with this many zeros and nothing lower, such as a band gap, is never negative.
+SHARE_AT_FLOOR = 0.05
 # A learnt pooling finds a mean from here more easily than it finds a maximum from 0.
 FIRST_SHARPNESS = 4.0
 
@@ -27,6 +29,8 @@ def fit_target(target: Target, table: CrystalTable, rows: np.ndarray) -> Target:
         target = replace(target, sharpness=FIRST_SHARPNESS)
     if target.is_class:
         return target
+    if labels.min() == 0 and np.mean(labels == 0) > SHARE_AT_FLOOR:
+        target = replace(target, floor=0.0)
     if target.pooling == "sum":
         labels = labels / table.sizes[rows]
     elif labels.min() > 0 and _skew(labels) > max(LOGARITHMIC_SKEW, abs(_skew(np.log(labels)))):

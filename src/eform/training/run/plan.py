@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from eform.data.folds import Split, split_rows
-from eform.data.matbench import find_task
+from eform.data.matbench import DEFAULT_TASK, TASKS, find_task
 from eform.data.sources import DataSet, open_data
 from eform.data.table import content_digest
 from eform.errors import InputError, require
@@ -33,7 +33,7 @@ from eform.training.batches.sources import (
     shards_digest,
     source_settings,
 )
-from eform.training.calibration.leaks import with_unseen_validation
+from eform.training.calibration.leaks import refuse_twin_task, with_unseen_validation
 from eform.training.config.settings import RunSettings
 from eform.training.other_network import new_network, own_code, without_own_settings
 from eform.training.run.checks import are_relaxed, check_labels
@@ -101,6 +101,8 @@ def plan_run(settings: RunSettings, asked: Collection[str] | None = None) -> Pla
         raise InputError("eform's network takes optimizer.batch_nodes, and not batch_crystals")
 
     data = _open(settings)
+    if base and settings.fold != "all":
+        refuse_twin_task(base, data)
     split = _split(settings, data, base)
     files = open_files(settings)
     if stored:
@@ -190,6 +192,12 @@ def _open(settings: RunSettings) -> DataSet:
             f"data.path, and add teacher.shards={path}"
         )
     data = open_data(settings.data)
+    for task in TASKS.values() if settings.data.rules > 1 and data.task else ():
+        require(
+            task.name in (data.task, DEFAULT_TASK)
+            or not data.table.ids[0].startswith(task.id_prefix),
+            f"the ids of {data.name} are those of {task.name}: set data.task={task.name}",
+        )
     if settings.data.rules == 1 or not (data.is_class or find_task(settings.data.task).is_class):
         return data
     labels = np.unique(data.table.labels).tolist()

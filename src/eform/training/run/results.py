@@ -38,7 +38,7 @@ def score(model: Model, device: str, plan: Plan, shifts: np.ndarray) -> dict[str
             continue
         seen = np.zeros(len(rows), bool)
         if plan.base and name == "test":
-            seen = seen_test_rows(plan.base, data.table, split)
+            seen = seen_test_rows(plan.base, data, split)
         scores[name] = _write(predictor, data, rows, shifts[rows], seen, path)
         if guesses:
             guessed = rows[~only_of(model.elements, data.table, rows)]

@@ -176,7 +176,8 @@ def _keeps_head(base: Model, data: DataSet, rows: np.ndarray) -> bool:
     old, new = base.target, data.target
     if old.is_energy or new.is_energy:
         return old.is_energy and new.is_energy
-    in_range = not old.logarithmic or data.table.labels[rows].min() > 0
+    lowest = data.table.labels[rows].min()
+    in_range = lowest > 0 if old.logarithmic else old.floor is None or lowest >= old.floor
     return old.same_property(new) and old.pooling == new.pooling and bool(in_range)
 
 
@@ -265,6 +266,7 @@ def _provenance(plan: Plan) -> dict[str, Any]:
     record = {
         "eform": __version__,
         "data": data.provenance,
+        "task": data.task,
         "fold": settings.fold,
         "seed": settings.seed,
         "training_rows": len(split.train),
