@@ -65,7 +65,7 @@ def learnt_by(model: Model, data: DataSet, rows: np.ndarray, surely: bool = Fals
     learnt = np.setdiff1d(model.trained_rows, _held_out_by(model, data))
     found = np.isin(possible_hashes(table, rows)[: 1 if surely else 2], learnt).any(axis=0)
     if table.groups is None:
-        return found
+        return np.asarray(found)
     groups = group_numbers(table.groups[rows])
     return np.isin(groups, groups[found])
 
