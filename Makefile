@@ -50,7 +50,8 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: install lint
+test: $(INSTALLED)
+	$(MAKE) --jobs=2 install lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=2 --dist=loadfile
 
 # The rest are outside CI. docs/reference/engine.md lists the programs that they need.

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +10,12 @@ from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_s
 from ase.md import VelocityVerlet
 from pymatgen.core import Lattice, Structure
 from pymatgen.io.ase import AseAtomsAdaptor
-from support import random_crystal, salt
+from support import SMALL, random_crystal, random_model, random_network, salt
 
 import eform
 from eform.network import bases, forces
 from eform.network.graph import build_graph
+from eform.potential.file import save_model
 from eform.structure.record import as_crystal
 
 pytestmark = pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
@@ -149,10 +152,13 @@ def test_a_disordered_site_is_named(random_model_path):
         eform.load(random_model_path).predict([alloy])
 
 
-def test_the_compiled_calculator_agrees_on_cells_of_any_size(attach, random_model_path):
-    compiled = eform.Calculator(random_model_path, dtype="float64", compile=True)
+def test_the_compiled_calculator_agrees_on_cells_of_any_size(tmp_path):
+    network = random_network(replace(SMALL, blocks=1, degree=2))  # each layer takes long to compile
+    save_model(replace(random_model(), network=network), path := tmp_path / "model.safetensors")
+    compiled = eform.Calculator(path, dtype="float64", compile=True)
     for size in (2, 3, 5):
-        atoms = attach(bulk("NaCl", "rocksalt", 5.5).repeat((size, 1, 1)))
+        atoms = bulk("NaCl", "rocksalt", 5.5).repeat((size, 1, 1))
+        atoms.calc = eform.Calculator(path, dtype="float64")
         atoms.rattle(0.1, size)
         compiled.calculate(atoms)
         for name in ("energies", "forces", "stress"):
