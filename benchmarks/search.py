@@ -29,7 +29,7 @@ from kept import RESULTS, Kept
 from pymatgen.analysis.structure_matcher import StructureMatcher
 
 import eform
-from eform.potential import domain
+from eform.potential.domain import OUT_OF_DOMAIN
 from eform.potential.model_source import ModelSource
 from eform.relax.ase_optimizers import relax
 from eform.screening.matching import as_structure
@@ -41,7 +41,6 @@ from eform.thermo.references.sources import open_reference
 
 SCALE, MAX_ATOMS = "mp2019", 24
 FOUND, CLAIM = 0.01, 0.02  # eV/atom
-OUT_OF_DOMAIN = (domain.TOO_DENSE, domain.TOO_OPEN, domain.NOT_BULK)
 
 
 class Bench:
@@ -71,9 +70,8 @@ class Bench:
         reference, started = self.reference.without(hidden), time.process_time()
         table = eform.search(target, reference, effort=self.options.effort, **self.keywords)
         outside = table.note.map(lambda note: any(one in note for one in OUT_OF_DOMAIN))
-        return table[
-            table.e_form.notna() & table.converged & ~outside
-        ], time.process_time() - started
+        is_sound = table.e_form.notna() & table.converged & ~outside
+        return table[is_sound], time.process_time() - started
 
     def kept(self, cases: dict[str, Any], run: Callable[[Any], Any]) -> pd.DataFrame:
         options = self.options

@@ -52,6 +52,7 @@ def test_rounding_is_said_and_loses_no_dopant():
 
 
 def test_vacancies_are_filled_only_where_they_are_a_refinement_s_noise():
+    assert Disordered(fcc(Cu=0.998)).starts(1, 0)[1].endswith("Cu 0.998 to 1/1")
     assert Disordered(fcc(Cu=0.99)).starts(1, 0)[1].endswith("Cu 0.99 to 1/1")
     alike = rock_salt({"Na": 0.5, "K": 0.5}, {"Cl": 0.985})
     assert Disordered(alike).starts(1, 0)[1].endswith("Cl 0.985 to 2/2")

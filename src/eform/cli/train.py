@@ -96,7 +96,7 @@ def _recipe_meant(chosen: str, config: DictConfig) -> str | None:
     from eform.potential.file import read_model
 
     kind = config.network._target_
-    if kind == "eform" and config.init_from:
+    if chosen == "default" and kind == "eform" and config.init_from:
         with suppress(InputError):  # the run says what is wrong, unless it has a copy of its own
             kind = read_model(str(config.init_from)).network.kind
     if chosen == "default" and kind != "eform":

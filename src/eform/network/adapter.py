@@ -78,6 +78,7 @@ class Adapter(nn.Module):
         with torch.enable_grad():
             vector = graph.pair_vector.detach().requires_grad_()
             energies = self(graph, vector)
+            # With frozen weights and unused vectors, autograd would have nothing to start from.
             total = energies.sum() + 0 * torch.zeros((), requires_grad=True)
             (by_pair,) = torch.autograd.grad(
                 total, vector, create_graph=create_graph, allow_unused=True

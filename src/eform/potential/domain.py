@@ -18,6 +18,7 @@ MAX_DISPLACEMENT = 0.3  # root mean square, in units of the cube root of the vol
 NOT_BULK = "this is a slab or a molecule, and the model was calibrated on bulk crystals"
 TOO_DENSE = "the volume is far below that of the model's training crystals of these elements"
 TOO_OPEN = "the volume is far above that of the model's training crystals of these elements"
+OUT_OF_DOMAIN = (TOO_DENSE, TOO_OPEN, NOT_BULK)
 YTTERBIUM = (
     "ytterbium is divalent here: the model's labels used the Yb_2 pseudopotential, so its energy "
     "does not compare with those from Yb_3, which the Materials Project uses today"

@@ -76,7 +76,7 @@ class Row:
     @property
     def out_of_domain(self) -> bool:
         """The model has learnt from no crystal like it, so a low energy may be an artefact."""
-        return any(n in (domain.TOO_DENSE, domain.TOO_OPEN, domain.NOT_BULK) for n in self.notes)
+        return any(note in domain.OUT_OF_DOMAIN for note in self.notes)
 
     def cells(self) -> dict[str, Any]:
         low, high = (None, None) if self.std is None else interval(self.e_form, self.std)

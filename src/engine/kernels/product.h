@@ -180,11 +180,15 @@ struct Layer {
 #if HAS_TILES
         if (forward.tiled) return tiles::add_transposed(terms, rows, outputs, inputs, sum);
 #endif
+        if (!forward.bf16) {
+            for (const auto& [by_output, input] : terms)
+                multiply<true>({by_output, input, sum, sum, rows}, outputs, inputs);
+            return;
+        }
         PairRoom left_room, right_room;
-        const int most = forward.bf16 ? PairRoom::rows_at_once(std::max(outputs, inputs)) : 0;
+        const int most = PairRoom::rows_at_once(std::max(outputs, inputs));
         for (const auto& [by_output, input] : terms) {
-            if (!forward.bf16) multiply<true>({by_output, input, sum, sum, rows}, outputs, inputs);
-            for (int first = 0; forward.bf16 && first < rows; first += most) {
+            for (int first = 0; first < rows; first += most) {
                 const int run = std::min(most, rows - first);
                 const Rows left = pair_rows(left_room.pairs, by_output.from(first), run, outputs);
                 const Rows right = pair_rows(right_room.pairs, input.from(first), run, inputs);

@@ -13,6 +13,8 @@
 
 namespace eform::TARGET {
 
+constexpr int whole(int count, int step) { return (count + step - 1) / step * step; }
+
 // It owns nothing. With no data, it stands for an array that is not kept.
 struct Rows {
     float* data = nullptr;

@@ -121,8 +121,6 @@ inline Arena& room() {
     return arena.reset(), arena;
 }
 
-inline int whole(int count, int step) { return (count + step - 1) / step * step; }
-
 inline void multiply(Rows in, const float* panels, int rows, int depth, int columns, Rows start,
                      Rows out, Lookahead* ahead) {
     const Rows left = room().rows(whole(rows, SIDE), depth / 2);

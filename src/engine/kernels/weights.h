@@ -17,7 +17,6 @@ struct Shape {
         const auto [blocks, width, edge, channels, degree, cell_mean] = network;
         require(std::min({blocks, width, edge, channels, degree}) > 0 && degree <= MAX_DEGREE,
                 "the engine takes positive sizes, and angles up to degree 8");
-        auto whole = [](int count, int step) { return (count + step - 1) / step * step; };
         return {blocks, width,    whole(width, 16), whole(edge, 16), whole(channels, 8),
                 degree, cell_mean};
     }

@@ -124,8 +124,7 @@ def write_submission(
     }
     folder = parent / f"{BENCHMARK}_{algorithm}"
     for module, code in modules.items():
-        (path := folder / f"{module}.py").parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, code)
+        write_text(folder / f"{module}.py", code)
     write_json(folder / "info.json", info)
     write_text(folder / "reproduce.py", script(list(tasks.values())))
     with atomic_path(folder / "results.json.gz") as scratch:

@@ -52,6 +52,7 @@ class Disordered:
         shares = [_mixture(site.species) for site in self.parent]
         self.mixtures = [one for index, one in enumerate(shares) if one not in shares[:index]]
         self.kinds = np.array([self.mixtures.index(one) for one in shares])
+        self._wanted = _without_noise(self.mixtures, np.bincount(self.kinds))
         self.system = tuple(sorted(set().union(*self.mixtures) - {VACANCY}))
 
     @property
@@ -83,7 +84,7 @@ class Disordered:
     def _counts(self, size: int, tolerance: float) -> list[dict[int, int]]:
         """The atoms of each mixture in `size` primitive cells, or nothing if they are far off."""
         found = []
-        for kind, mixture in enumerate(_without_noise(self.mixtures, np.bincount(self.kinds))):
+        for kind, mixture in enumerate(self._wanted):
             sites = size * int((self.kinds == kind).sum())
             shares = np.array([*mixture.values()])
             # Round down, and give the sites that are left to the largest remainders.
