@@ -156,6 +156,7 @@ def search(
     *,
     effort: float = 1.0,
     max_atoms: int | None = None,
+    sample: bool = False,
     output: str | PathLike[str] | None = None,
     force: bool = False,
     relax: bool = True,
@@ -172,14 +173,15 @@ def search(
     """Make candidates and rank them: the columns of `screen`, then origin and atoms.
 
     `target` is a formula (BaZrS3), a chemical system (Ba-Zr-S), or a structure with partly
-    occupied sites, or its CIF. `effort` multiplies the work. The other keywords are `screen`'s.
+    occupied sites, or its CIF. `effort` multiplies the work, and `sample` takes random orderings
+    where there are too many. The other keywords are `screen`'s.
     """
     from eform.screening.output import relaxed_atoms
     from eform.screening.search.run import run_search
 
     require(relax, "a search always relaxes its candidates")
     options = RelaxOptions(fmax, steps, rattle, seed, fix_cell, fix_symmetry)
-    work = partial(run_search, target=target, effort=effort, max_atoms=max_atoms)
+    work = partial(run_search, target=target, effort=effort, max_atoms=max_atoms, sample=sample)
     chosen = ScreenSettings(reference, scale, options, **settings)
     screened = run_job(work, ModelSource(model, device, engine), chosen, output, force)
     table = _ranking(screened)

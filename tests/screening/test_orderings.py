@@ -3,6 +3,7 @@ import pytest
 from pymatgen.core import Lattice, Structure
 from support import ROOT, read_csv
 
+import eform
 from eform import InputError
 from eform.cli.main import run
 from eform.screening.search.orderings import QUASIRANDOM, Disordered
@@ -21,7 +22,7 @@ def rock_salt(cations, anions):
 
 @pytest.fixture(autouse=True)
 def short_annealing(monkeypatch):
-    monkeypatch.setattr("eform.screening.search.orderings.SQS_STEPS", 600)
+    monkeypatch.setattr("eform.screening.search.quasirandom.STEPS", 600)
 
 
 @pytest.mark.parametrize(("gold", "count"), [(1 / 2, 2), (1 / 3, 3), (1 / 4, 7), (2 / 5, 9)])
@@ -67,6 +68,33 @@ def test_vacancies_are_filled_only_where_they_are_a_refinement_s_noise():
 def test_too_many_orderings_are_refused():
     with pytest.raises(InputError, match="too many orderings"):
         Disordered(fcc(Au=0.21, Cu=0.17, Ag=0.23, Pd=0.09, Pt=0.3)).starts(0.1, 0)
+
+
+def test_a_sample_of_too_many_orderings_keeps_the_exact_composition():
+    sites = [{"Zr": 0.8, "Y": 0.2}, {"O": 0.95}], [[0, 0, 0], [0.25, 0.25, 0.25]]
+    zirconia = Disordered(Structure.from_spacegroup(225, Lattice.cubic(5.14), *sites))
+    with pytest.raises(InputError, match="--sample"):
+        zirconia.starts(0.01, 0)
+    starts, rounding = zirconia.starts(0.01, 0, sample=True)
+    origins, cells = zip(*starts, strict=True)
+    assert origins == (*(f"random ordering {n} of 4" for n in (1, 2, 3, 4)), QUASIRANDOM)
+    assert ({as_crystal(atoms).formula for atoms in cells}, rounding) == ({"Y2Zr8O19"}, "")
+    assert len({atoms.positions.tobytes() + atoms.numbers.tobytes() for atoms in cells}) == 5
+    assert starts == zirconia.starts(0.01, 0, sample=True)[0]
+
+
+def test_few_orderings_are_never_sampled():
+    alloy = Disordered(fcc(Au=0.25, Cu=0.75))
+    assert alloy.starts(1, 0, sample=True) == alloy.starts(1, 0)
+
+
+def test_a_split_site_is_never_filled_twice(capsys):
+    sites = [[0, 0, 0], [0.5, 0.5, 0.45], [0.5, 0.5, 0.55]]
+    split = Structure(Lattice.cubic(3.4), ["Cl", *[{"Na": 0.25, "K": 0.25}] * 2], sites)
+    found = eform.search(split, ROOT / "examples/reference.extxyz", workers=1, steps=5)
+    assert set(found["formula"]) == {"KNaCl2"}
+    assert QUASIRANDOM not in set(found["origin"])
+    assert "no quasirandom cell" in capsys.readouterr().err
 
 
 def test_no_cell_is_larger_than_was_asked():

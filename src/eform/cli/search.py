@@ -25,6 +25,9 @@ def main(arguments: list[str]) -> int:
         type=int,
         help=f"in a cell (default: {FORMULA_ATOMS} for a formula, {SYSTEM_ATOMS} for a system)",
     )
+    parser.add_argument(
+        "--sample", action="store_true", help="where a CIF has too many orderings, take random ones"
+    )
     ranking.add_options(parser)
     options = parser.parse_intermixed_args(arguments)
     relax = shared.relax_options(options)
@@ -32,7 +35,9 @@ def main(arguments: list[str]) -> int:
     from eform.screening.search.run import run_search
 
     return ranking.run(
-        lambda job: run_search(job, options.target, options.effort, options.max_atoms),
+        lambda job: run_search(
+            job, options.target, options.effort, options.max_atoms, options.sample
+        ),
         options,
         relax,
     )

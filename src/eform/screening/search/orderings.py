@@ -6,7 +6,7 @@ install, so the orderings are counted here.
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from itertools import combinations, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from pymatgen.symmetry.analyzer import SpacegroupAnalyzer
 
 from eform.errors import InputError, one_line, require
 from eform.screening.search.disordered_cif import read_disordered
+from eform.screening.search.quasirandom import anneal
 from eform.screening.search.substitution import Start
 from eform.screening.settings import MAX_ATOMS
 from eform.structure.neighbors import pairs_within
@@ -32,9 +33,19 @@ ANIONS = {7, 8, 9, 16, 17, 34, 35, 53}
 ATOMS = 12_000  # in all the orderings, at an effort of 1
 MAX_ARRANGEMENTS = 100_000  # in one supercell, equivalent ones included
 CLOSEST = 0.5  # of the sum of two covalent radii; closer sites are one atom's split position
-SQS_SITES, SQS_SHELLS, SQS_STEPS = 32, 6, 4000
-QUASIRANDOM = "a special quasirandom cell"
+SQS_SITES = 32  # that are mixed
+QUASIRANDOM, SAMPLED = "a special quasirandom cell", "random ordering"
+OVERLAP = "each ordering has atoms that overlap: are some sites listed twice?"
 Mixture = dict[int, float]  # each atomic number's share of a site
+Counts = list[dict[int, int]]  # each mixture's atoms in a supercell
+
+
+class TooManyOrderingsError(InputError):
+    def __init__(self, how_many: str) -> None:
+        super().__init__(
+            f"there are too many orderings: {how_many}, or round the occupancies to simpler "
+            "fractions. --sample ranks some random orderings and a quasirandom cell instead"
+        )
 
 
 class Disordered:
@@ -60,8 +71,12 @@ class Disordered:
         """Whether atoms would overlap if every site were filled."""
         return _filled(self.parent, np.array([max(self.mixtures[k]) for k in self.kinds])) is None
 
-    def starts(self, effort: float, seed: int) -> tuple[list[Start], str]:
-        """The distinct orderings and a special quasirandom cell; and any rounding, in words."""
+    def starts(self, effort: float, seed: int, sample: bool = False) -> tuple[list[Start], str]:
+        """The distinct orderings and a special quasirandom cell; and any rounding, in words.
+
+        Where the orderings are too many, `sample` takes random ones, and so rounds no further.
+        """
+        rng, name = np.random.default_rng(seed), "ordering"
         sizes = range(1, max(self.max_sites // len(self.parent), 1) + 1)
         cause = f"no cell of up to {self.max_sites} sites holds its occupancies: round them"
         for tolerance in TOLERANCES:
@@ -69,19 +84,25 @@ class Disordered:
             if not size:
                 continue
             counts = self._counts(size, tolerance)
+            limit = max(int(ATOMS * effort // (size * len(self.parent))), 1)
             try:
-                ordered = self._orderings(size, counts, ATOMS * effort)
+                ordered = self._orderings(size, counts, limit)
+            except TooManyOrderingsError as error:
+                if not sample:
+                    cause = str(error)
+                    continue
+                ordered, name = self._sample(size, counts, limit, rng), SAMPLED
+            if ordered:
                 break
-            except InputError as error:
-                cause = str(error)
+            cause = OVERLAP
         else:
             raise InputError(cause)
-        starts = [(f"ordering {n} of {len(ordered)}", one) for n, one in enumerate(ordered, 1)]
-        if (cell := self._quasirandom(size, counts, np.random.default_rng(seed))) is not None:
+        starts = [(f"{name} {n} of {len(ordered)}", one) for n, one in enumerate(ordered, 1)]
+        if (cell := self._quasirandom(size, counts, rng)) is not None:
             starts.append((QUASIRANDOM, cell))
         return starts, self._rounding(counts)
 
-    def _counts(self, size: int, tolerance: float) -> list[dict[int, int]]:
+    def _counts(self, size: int, tolerance: float) -> Counts:
         """The atoms of each mixture in `size` primitive cells, or nothing if they are far off."""
         found = []
         for kind, mixture in enumerate(self._wanted):
@@ -96,7 +117,7 @@ class Disordered:
             found.append(dict(zip(mixture, counts.tolist(), strict=True)))
         return found
 
-    def _rounding(self, counts: list[dict[int, int]]) -> str:
+    def _rounding(self, counts: Counts) -> str:
         changed = [
             f"{chemical_symbols[z]} {share:.4g} to {count[z]}/{sum(count.values())}"
             for mixture, count in zip(self.mixtures, counts, strict=True)
@@ -105,27 +126,22 @@ class Disordered:
         ]
         return f"occupancies were rounded: {', '.join(changed)}" if changed else ""
 
-    def _orderings(self, size: int, counts: list[dict[int, int]], atoms: float) -> list[Atoms]:
+    def _orderings(self, size: int, counts: Counts, limit: int) -> list[Atoms]:
         ways = math.prod(
             math.factorial(sum(count.values())) // math.prod(map(math.factorial, count.values()))
             for count in counts
         )
         sites = size * len(self.parent)
-        limit = max(int(atoms // sites), 1)
-        require(
-            ways <= MAX_ARRANGEMENTS,
-            f"there are too many orderings: the smallest cell, of {sites} sites, can be filled in "
-            f"{ways:.2g} ways. Round the occupancies to simpler fractions, or order some sites",
-        )
-        too_many = (
-            f"there are too many orderings: over {limit:,}, of {sites} sites each. Raise --effort, "
-            "or round the occupancies to simpler fractions"
-        )
+        if ways > MAX_ARRANGEMENTS:
+            raise TooManyOrderingsError(
+                f"the smallest cell, of {sites} sites, can be filled in {ways:.2g} ways. "
+                "Order some sites"
+            )
+        too_many = TooManyOrderingsError(f"over {limit:,}, of {sites} sites each. Raise --effort")
         # No crystal has more copies than this, and to count large cells one by one takes minutes.
         copies = size * len(_operations(self.parent))
-        require(
-            ways * sum(1 for _ in _supercells(size)) <= limit * copies or self._is_split, too_many
-        )
+        if ways * sum(1 for _ in _supercells(size)) > limit * copies and not self._is_split:
+            raise too_many
         found: list[Atoms] = []
         for matrix in self._distinct_supercells(size):
             cell, kinds = self.parent * matrix, np.repeat(self.kinds, size)
@@ -140,9 +156,17 @@ class Disordered:
                 seen.update(image.tobytes() for image in numbers[images])
                 if (ordered := _filled(cell, numbers)) is not None:
                     found.append(ordered)
-                require(len(found) <= limit, too_many)
-        require(bool(found), "each ordering has atoms that overlap: are some sites listed twice?")
+                if len(found) > limit:
+                    raise too_many
         return found
+
+    def _sample(
+        self, size: int, counts: Counts, limit: int, rng: np.random.Generator
+    ) -> list[Atoms]:
+        cell, kinds = self._compact_supercell(size, rng), np.repeat(self.kinds, size)
+        # More are drawn than wanted, as some repeat, and some overlap.
+        drawn = dict.fromkeys(tuple(_shuffled(kinds, counts, rng)) for _ in range(10 * limit))
+        return list(islice(filter(None, (_filled(cell, np.array(one)) for one in drawn)), limit))
 
     def _distinct_supercells(self, size: int) -> Iterator[np.ndarray]:
         """As in Hart and Forcade, Phys. Rev. B 77, 224115 (2008)."""
@@ -154,45 +178,24 @@ class Disordered:
                 inverses = np.concatenate([inverses, [np.linalg.inv(matrix)]])
                 yield matrix
 
-    def _quasirandom(
-        self, size: int, counts: list[dict[int, int]], rng: np.random.Generator
-    ) -> Atoms | None:
-        """A compact cell, annealed until its near pairs of atoms are those of a random alloy."""
+    def _compact_supercell(self, size: int, rng: np.random.Generator) -> Structure:
+        """One in which an atom is far from its own images."""
+        shapes, lattice = list(_supercells(size)), self.parent.lattice.matrix
+        return self.parent * max(
+            (shapes[index] for index in rng.permutation(len(shapes))[:300]),
+            key=lambda one: np.linalg.norm(minkowski_reduce(one @ lattice)[0][0]),
+        )
+
+    def _quasirandom(self, size: int, counts: Counts, rng: np.random.Generator) -> Atoms | None:
         mixed = sum(sum(count.values()) for count in counts if sum(map(bool, count.values())) > 1)
         if not mixed:
             return None
         times = max(min(-(-SQS_SITES // mixed), self.max_sites // (size * len(self.parent))), 1)
-        shapes, lattice = list(_supercells(size * times)), self.parent.lattice.matrix
-        matrix = max(
-            (shapes[index] for index in rng.permutation(len(shapes))[:300]),
-            key=lambda one: np.linalg.norm(minkowski_reduce(one @ lattice)[0][0]),
+        cell, kinds = self._compact_supercell(size * times, rng), self.kinds.repeat(size * times)
+        larger = [{number: times * n for number, n in count.items()} for count in counts]
+        return _filled(
+            cell, anneal(_shuffled(kinds, larger, rng), kinds, cell.distance_matrix, rng)
         )
-        cell, kinds = self.parent * matrix, np.repeat(self.kinds, size * times)
-        numbers, species = np.zeros(len(cell), dtype=int), np.array([VACANCY, *self.system])
-        expected = np.zeros((len(cell), len(species)))
-        for kind, count in enumerate(counts):
-            own = np.repeat([*count], [times * n for n in count.values()])
-            numbers[kinds == kind] = rng.permutation(own)
-            expected[kinds == kind] = (own[:, None] == species).mean(axis=0)
-        free = np.flatnonzero(expected.max(axis=1) < 1)
-        distances = cell.distance_matrix[np.ix_(free, free)].round(2)
-        shells = distances == np.unique(distances)[1 : SQS_SHELLS + 1, None, None]
-        shells = shells / (shells.sum(axis=(1, 2), keepdims=True) * distances.clip(1) ** 2)
-        target = expected[free].T @ shells @ expected[free]
-
-        def error(numbers: np.ndarray) -> float:
-            filled = numbers[free, None] == species
-            return float(np.abs(filled.T @ shells @ filled - target).sum())
-
-        now = error(numbers)
-        for heat in now * np.geomspace(0.3, 1e-3, SQS_STEPS):
-            first = rng.choice(free)
-            unlike = np.flatnonzero((kinds == kinds[first]) & (numbers != numbers[first]))
-            trial, second = numbers.copy(), rng.choice(unlike)
-            trial[[first, second]] = numbers[[second, first]]
-            if (then := error(trial)) <= now + heat * rng.exponential():
-                numbers, now = trial, then
-        return _filled(cell, numbers)
 
 
 def _structure(given: Any) -> Structure:
@@ -275,6 +278,13 @@ def _arrangements(count: dict[int, int]) -> Iterator[np.ndarray]:
     for chosen in combinations(range(sites), copies):
         for rest in rests:
             yield np.insert(rest, np.array(chosen, dtype=int) - np.arange(copies), number)
+
+
+def _shuffled(kinds: np.ndarray, counts: Counts, rng: np.random.Generator) -> np.ndarray:
+    numbers = np.zeros(len(kinds), dtype=int)
+    for kind, count in enumerate(counts):
+        numbers[kinds == kind] = rng.permutation(np.repeat([*count], [*count.values()]))
+    return numbers
 
 
 def _filled(cell: Structure, numbers: np.ndarray) -> Atoms | None:

@@ -20,7 +20,7 @@ from eform.screening.ranking import probability, rank
 from eform.screening.row import OF_REFERENCE, SEARCH_COLUMNS, Row
 from eform.screening.run import Refusal, Screened, conclude, open_hull, require_any
 from eform.screening.search.explore import Explorer, as_start
-from eform.screening.search.orderings import QUASIRANDOM, Disordered
+from eform.screening.search.orderings import QUASIRANDOM, SAMPLED, Disordered
 from eform.screening.search.substitution import Start
 from eform.screening.search.target import parse_formula, parse_system
 from eform.screening.settings import FORMULA_ATOMS, MAX_ATOMS, MAX_EFFORT, SYSTEM_ATOMS
@@ -32,15 +32,16 @@ KNOWN_POLYMORPHS = 6  # of the reference's, relaxed beside a formula's finds
 
 
 def run_search(
-    job: Job, target: Any, effort: float = 1.0, max_atoms: int | None = None
+    job: Job, target: Any, effort: float = 1.0, max_atoms: int | None = None, sample: bool = False
 ) -> Screened:
     """`target` is a formula, a chemical system, or a disordered structure or its file."""
     require(0 < effort <= MAX_EFFORT, f"effort must be above 0, and at most {MAX_EFFORT:g}")
     require(max_atoms is None or 0 < max_atoms <= MAX_ATOMS, f"max_atoms must be 1 to {MAX_ATOMS}")
     if isinstance(target, str) and not (format_of(Path(target).name) or os.sep in target):
+        require(not sample, "--sample is for a structure with partly occupied sites")
         return _crystals(job, target.strip(), effort, max_atoms)
-    is_path = isinstance(target, str | os.PathLike)
-    return _orderings(job, Path(target).expanduser() if is_path else target, effort, max_atoms)
+    given = Path(target).expanduser() if isinstance(target, str | os.PathLike) else target
+    return _orderings(job, given, effort, max_atoms, sample)
 
 
 def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Screened:
@@ -82,16 +83,19 @@ def _crystals(job: Job, text: str, effort: float, max_atoms: int | None) -> Scre
     return conclude(job, screened, short_list.best_first(rows))
 
 
-def _orderings(job: Job, given: Any, effort: float, max_atoms: int | None) -> Screened:
+def _orderings(
+    job: Job, given: Any, effort: float, max_atoms: int | None, sample: bool
+) -> Screened:
     disordered = Disordered(given, max_atoms or MAX_ATOMS)
     assert job.settings.relax
-    starts, rounding = disordered.starts(effort, job.settings.relax.seed)
+    starts, rounding = disordered.starts(effort, job.settings.relax.seed, sample)
     hull = _open_hull(job, disordered.system)
     limits = {"effort": float(effort), "max_atoms": max_atoms and int(max_atoms)}
     job.begin({"target": content_key(starts[0][1]), **limits})
     orderings = sum(origin != QUASIRANDOM for origin, _ in starts)
     said = rounding or "no occupancy was rounded"
-    say(f"{orderings:,} orderings of {len(starts[0][1])} atoms; {said}")
+    kind = SAMPLED if starts[0][0].startswith(SAMPLED) else "ordering"
+    say(f"{orderings:,} {kind}{'s' * (orderings > 1)} of {len(starts[0][1])} atoms; {said}")
     if orderings == len(starts) > 1:
         say("There is no quasirandom cell: its atoms would overlap")
     rows, refused = _finish(job, hull, starts)
