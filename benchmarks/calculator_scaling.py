@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--nep89", help="the path of nep89.txt")
     parser.add_argument("--sizes", type=int, default=len(REPEATS), help="only the first so many")
+    parser.add_argument("--rounds", type=int, default=3, help="the quickest counts")
     add_checkout_option(parser)
     options = parser.parse_args()
     rivals = {
@@ -57,10 +58,12 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for repeat in REPEATS[: options.sizes]:
         for name, (tree, *model) in rivals.items():
-            (atoms, one, busy, memory), (_, two, *_) = (
+            # In turns, so that a slow spell of the machine cannot fall on one of them alone.
+            runs = [
                 call_in(tree, threads, "calculator_scaling.measure", *model, repeat)
-                for threads in (1, 2)
-            )
+                for threads in (1, 2) * options.rounds
+            ]
+            (atoms, one, busy, memory), (_, two, *_) = min(runs[::2]), min(runs[1::2])
             row = f"{one:.0f} | {busy:.0f} | {one / two:.2f} | {memory:.0f}"
             print(f"| {name} | {atoms:,} | {row} |", flush=True)
 

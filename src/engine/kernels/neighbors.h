@@ -116,7 +116,7 @@ inline bool is_sound(const Lattice& lattice, const int64_t* numbers, const Point
 
 // Adds nodes to a graph, and their pairs to `pairs`. Refused atoms add nothing, and give false.
 class Search {
-    static constexpr int CHUNK = 128;
+    static constexpr int CHUNK = 16;  // atoms; so few that threads can share a small cell
     std::vector<std::vector<Pair>> found;
     std::vector<float> radii;
 
