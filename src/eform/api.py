@@ -211,7 +211,7 @@ def _predictions(
             row["note"] = str(found)
             refused.append((entry.source, found))
         else:
-            row |= {quantity: found.value, **error_bar(found)}
+            row |= {quantity: found.value, **error_bar(found, predictor.target)}
             row |= {name: getattr(found, name) for name in extra}
             row["note"] = "; ".join(filter(None, [*found.notes, why_no_std]))
             notes.append((entry.source, found.notes))

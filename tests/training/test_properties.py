@@ -22,8 +22,9 @@ from eform.data.sources import DataSettings
 from eform.network.graph import CrystalGraph, build_graph
 from eform.potential.file import load_model
 from eform.potential.target import Target
+from eform.potential.uncertainty import error_bar
 from eform.structure.neighbors import GraphSettings
-from eform.structure.record import as_crystal
+from eform.structure.record import Prediction, as_crystal
 from eform.training.config.settings import SpringSettings
 from eform.training.eform_network.priors import add_priors, fold_priors
 from eform.training.losses.pooling import FIRST_SHARPNESS, pooled
@@ -54,6 +55,16 @@ def test_a_padded_batch_pools_as_single_crystals_do(sharpness):
     assert found.tolist() == pytest.approx([*expected, 0, 0])
     if sharpness > 100:
         assert expected == pytest.approx([part.max() for part in parts])
+
+
+@pytest.mark.parametrize(
+    ("kind", "low"), [({"floor": 0.0}, 0), ({"logarithmic": True}, 0), ({}, 0.1 - 1.645)]
+)
+def test_an_interval_stops_where_the_property_does(kind, low):
+    target = Target("gap", "eV", **kind)
+    bar = error_bar(Prediction(value=0.1, std=1.0), target)
+    assert (bar["low"], bar["high"]) == pytest.approx((low, 0.1 + 1.645), abs=1e-3)
+    assert np.isnan(error_bar(Prediction(value=0.1), target)["low"])
 
 
 def test_an_ensemble_learns_a_property_and_names_it(tmp_path):

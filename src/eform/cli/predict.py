@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
             shared.report_refusal(entry.source, found)
             refused = True
             continue
-        values = [found.value, *map(error_bar(found).get, extra)]
+        values = [found.value, *map(error_bar(found, predictor.target).get, extra)]
         cells = [_cell(value, predictor.target.is_energy) for value in values]
         writer.writerow([csv_cell(entry.source), formula_of(entry), *cells])
         for note in found.notes:

@@ -53,6 +53,13 @@ class Target:
     def is_energy(self) -> bool:
         return self.scale is not None
 
+    @property
+    def least(self) -> float:
+        """The lowest value that the property can take."""
+        if self.floor is not None:
+            return self.floor
+        return 0.0 if self.logarithmic else -np.inf
+
     def same_property(self, other: "Target") -> bool:
         """Whether both are one quantity in one unit, on one energy scale."""
         names = ("name", "unit", "scale", "is_class")

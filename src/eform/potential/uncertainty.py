@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from eform.errors import require
+from eform.potential.target import Target
 from eform.structure.record import Prediction
 
 LEVEL = 0.9
@@ -40,9 +41,11 @@ def interval(value: Any, std: Any, level: float = LEVEL) -> tuple[Any, Any]:
     return value - reach, value + reach
 
 
-def error_bar(prediction: Prediction) -> dict[str, Any]:
+def error_bar(prediction: Prediction, target: Target) -> dict[str, Any]:
     """The columns that follow a value in a table."""
     low, high = interval(prediction.value, prediction.std)
+    if low < target.least:
+        low = target.least
     return {"std": prediction.std, "low": low, "high": high, "seen": prediction.seen}
 
 
