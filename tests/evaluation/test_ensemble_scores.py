@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
 from support import FIXTURES
 
 from eform import InputError
@@ -55,6 +56,18 @@ def test_folds_are_never_mixed():
     edit_metrics("low/fold_1/metrics.json", lambda metrics: metrics.update(fold=1))
     with pytest.raises(InputError, match="must not be mixed"):
         read_ensemble([Path("high"), Path("low")])
+
+
+def test_folds_of_different_settings_and_a_stale_submission_are_pointed_out(capsys):
+    Path("low/fold_0").rename("high/fold_1")
+    edit_metrics("high/fold_1/metrics.json", lambda metrics: metrics.update(fold=1))
+    config = Path("high/fold_1/config.yaml")
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"seed": 7, "fold": 1}))
+    Path("high/submission").mkdir()
+    assert run("evaluate", ["task=matbench", "run_dir=high"]) == 0
+    printed = capsys.readouterr().out
+    assert "trained with different settings: seed\n" in printed
+    assert "submission is from an earlier scoring" in printed
 
 
 def test_any_members_leak_or_other_data_counts():

@@ -66,6 +66,17 @@ def test_the_script_gives_settings_that_training_takes(folds, tmp_path, monkeypa
     assert "  neighbors: 8\n" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(("network", "file"), [("a.b.Net", "a/b.py"), ("a:Net", "a.py")])
+def test_an_own_network_lies_where_its_name_finds_it(folds, tmp_path, network, file):
+    (source := tmp_path / "network.py").write_text("class Net: ...\n")
+    config = folds[0].config | {"network": {"_target_": network}, "network_sha256": "0"}
+    metrics = folds[0].metrics | {"training": {"network": None}}
+    own = [replace(fold, config=config, metrics=metrics, source=source) for fold in folds]
+    folder = write_submission(own, tmp_path, SubmissionSettings())
+    assert folder.name == "matbench_v0.1_Net"
+    assert (folder / file).read_text() == source.read_text()
+
+
 def test_an_ensemble_says_so_and_its_script_trains_every_member(folds, tmp_path, monkeypatch):
     from matbench.bench import MatbenchBenchmark
 

@@ -17,7 +17,7 @@ from support import ROOT, eform_command, read_csv, toy_rows, write_parquet
 TWO_RANKS = ["trainer.devices=2", "trainer.accelerator=cpu"]
 # Three items in two jobs. Each item makes its folder, after `seconds`.
 ARRAY = """
-import sys, time
+import signal, sys, time
 from pathlib import Path
 from eform.jobs.slurm import run_array
 
@@ -26,6 +26,7 @@ def work(name, seconds=float(sys.argv[1])):
     time.sleep(seconds)
     Path(name).mkdir(exist_ok=True)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 print(*sorted(run_array(work, "abc", Path("logs"), "main", 30, jobs=2)))
 """
 
