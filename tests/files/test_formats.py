@@ -138,10 +138,18 @@ def assert_caesium_bromide(atoms):
         POSCAR.replace("1.0\n4", "2 1 1\n2").replace("Direct\n0 0 0\n.5 .5 .5", "C\n0 0 0\n1 2 2"),
         POSCAR + " \n0.01 0 0\n-0.01 0 0\n",
         POSCAR + "0 0 0\n0 0 0\n",
+        POSCAR + "Lattice velocities and vectors\n1\n" + "0.0 0.0 0.0\n" * 6,
+        POSCAR.replace("Cs Br", "Cs1 Br2").replace("title", "title\n# a comment"),
     ],
 )
 def test_poscars(saved, text):
     assert_caesium_bromide(read_one(saved("POSCAR", text)))
+
+
+def test_joined_poscars_give_every_structure(saved):
+    text = "".join(POSCAR.replace("Cs", metal) for metal in ("K", "Rb", "Cs"))
+    found = [str(entry.atoms.symbols) for entry in read_file(saved("gatheredPOSCARS", text))]
+    assert found == ["KBr", "RbBr", "CsBr"]
 
 
 @pytest.mark.parametrize("groups", [20, 21, 40, 43])
@@ -162,11 +170,13 @@ def test_vasp_wraps_its_groups(saved, groups):
         ("POSCAR", POSCAR.replace("Direct", "S\nDirect"), "atom 1 needs three flags"),
         ("POSCAR", POSCAR + ".5 0 0\n", "counts 2 atoms, but gives more"),
         ("POSCAR", POSCAR + ".5 0 0\n0 .5 .5\n", "counts 2 atoms, but gives more"),
+        ("md.vasp", POSCAR + "Direct configuration= 2\n0 0 0\n.4 .5 .5\n", "XDATCAR"),
         ("a.res", RES.replace("0.5 10.25", "0.5 10.2"), "CL1 is disordered"),
         ("a.res", RES.replace("UNIT 4 4", "UNIT 4 8"), "Cl4Na4, but UNIT says Cl8Na4"),
         ("a.res", RES.replace("90 90 90", "99 90 90"), "contradicts"),
         ("a.pwi", PW_INPUT.format("1, A=4").replace("nat=2", "nat=1"), "counts 1 atoms"),
         ("a.pwi", PW_INPUT.format("4, A=4"), "needs celldm.3."),
+        ("a.pwi", PW_INPUT.format("1, A=4") + "CELL_PARAMETERS bohr\n", "two cells"),
         ("OUTCAR", outcar().split("  FREE")[0], "no finished ionic step"),
         ("a.zip", "text", "cannot be read"),
         ("slurm.out", "text", "no known format"),
@@ -190,6 +200,13 @@ def test_espresso_input(saved):
     assert fixed_flags(atoms, cartesian=True)[0].tolist() == [[True, True, False], [False] * 3]
     card = "CELL_PARAMETERS alat\n1 0 0\n0 1 0\n0 0 1\n"
     assert_caesium_bromide(read_one(saved("a.pwi", PW_INPUT.format("0, A=4") + card)))
+
+
+def test_a_namelist_needs_no_commas_and_may_start_on_its_first_line(saved):
+    control = """&control title='a = 5!' outdir="./tmp" /\n"""
+    text = PW_INPUT.format("0").replace(",", "").replace("&system", f"&system celldm(1)={4 / Bohr}")
+    card = "CELL_PARAMETERS\n1 0 0\n0 1 0\n0 0 1\n"
+    assert_caesium_bromide(read_one(saved("a.pwi", control + text + card)))
 
 
 @pytest.mark.parametrize(
@@ -296,6 +313,21 @@ def test_a_zip_beside_a_loose_file_is_read_and_one_inside_a_zip_refused(tmp_path
     assert loose.atoms == packed.atoms
     assert isinstance(inner.error, InputError)
     assert "archive inside an archive" in str(inner.error)
+
+
+def test_a_folder_that_windows_packed(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("POSCARs\\CONTCAR", POSCAR)
+        for skipped in ("", "OUTCAR", "notes.txt", "Thumbs.db", ".old\\a.cif"):
+            archive.writestr(f"POSCARs\\{skipped}", "")
+    assert [entry.source for entry in read_file(path)] == [f"{path}/POSCARs/CONTCAR"]
+
+
+def test_a_users_key_may_be_spelt_like_one_of_extended_xyz(tmp_path):
+    atoms = bulk("Cu")
+    atoms.info = {"lattice": "fcc", "properties": "soft", "note": "x:1 z:3, PBC = on"}
+    atoms.write(tmp_path / "a.xyz")
+    assert read_one(tmp_path / "a.xyz").info == atoms.info
 
 
 def test_a_linked_folder_is_read_once(tmp_path, saved):

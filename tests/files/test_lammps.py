@@ -70,6 +70,20 @@ def test_a_type_is_never_guessed_to_be_an_element(tmp_path, text):
         read_one(tmp_path / "a.data")
 
 
+def test_a_data_file_gives_its_count_of_atoms_and_a_clear_style(tmp_path):
+    path, text = tmp_path / "POSCAR.lmp", DATA.format("Masses\n\n1 26.98\n2 55.845")
+    charged = text.replace(" # atomic", "").replace("1 2 0", "1 2 1 0")
+    path.write_text(charged.replace("2 1 2", "2 1 -1 2"))
+    assert str(read_one(path).symbols) == "FeAl"
+    for faulty, cause in (
+        (charged.replace("2 1 2", "2 1 2 2"), "style is ambiguous"),
+        (text + "3 1 1 1 1\n", "counts 2 atoms, but gives 3"),
+    ):
+        path.write_text(faulty)
+        with pytest.raises(InputError, match=cause):
+            read_one(path)
+
+
 def test_real_carbon_is_known_by_its_bonds(tmp_path):
     text = DUMP.format("element", "C", "C").replace("1 2 C", "1 1 C")
     (tmp_path / "a.dump").write_text(text.replace("0.5 0.5 0.5", "0.8 0.8 0.8"))

@@ -35,15 +35,19 @@ _CENTRED = {
 
 def parse_espresso_input(text: str) -> Atoms:
     text = re.sub(r"(?i)\b(atomic_positions|cell_parameters)\b", lambda m: m[0].upper(), text)
-    namelists, lines = espresso.read_fortran_namelist(StringIO(text))
+    # ASE needs a comma or a new line before each setting. No text in quotes bears on an atom.
+    text = re.sub(r"""'.*?'|".*?"|[#!].*""", "", text)
+    text = re.sub(r"(?i)(?<=[ \t])(?!alat)(?=[a-z]\w*(\([\d, ]+\))?[ \t]*=)", "\n", text)
+    namelists, cards = espresso.read_fortran_namelist(StringIO(text))
     system = {key.lower(): value for key, value in namelists.get("system", {}).items()}
     if "space_group" in system or not {"ibrav", "nat"} <= system.keys():
         raise InputError("its &SYSTEM needs ibrav and nat, and every atom listed: no space_group")
     if not 0 < system["nat"] <= MAX_ATOMS:
         raise InputError(f"it counts {system['nat']:,} atoms; 1 to {MAX_ATOMS:,} are allowed")
-    cards = [bare for line in lines if (bare := re.split("[#!]", line)[0].strip())]
     length = system["celldm(1)"] * BOHR if system.get("celldm(1)") else system.get("a")
     if system["ibrav"]:
+        if any(card.startswith("CELL_PARAMETERS") for card in cards):
+            raise InputError("it has two cells: set ibrav=0, or remove CELL_PARAMETERS")
         cell = _bravais(system) * length
     elif (cell := espresso.get_cell_parameters(cards, alat=length)[0]) is None:
         raise InputError("the structure has no cell: ibrav=0 needs CELL_PARAMETERS")

@@ -25,13 +25,6 @@ _NUMBER_OR_FLAG = re.compile(
     r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|nan|inf(inity)?)|t|f|true|false", re.I
 )
 _LENGTH_UNIT = re.compile(r"(length|distance|pos|positions?)[-_]?units?", re.I)
-# ASE reads these in one letter case only.
-_SPELLINGS: dict[str, Any] = {
-    **{rf"\b{key}(?=\s*=)": key for key in ("Lattice", "Properties", "pbc")},
-    **{rf"\b{column}(?=:)": column for column in ("species", "pos", "Z")},
-    r"(?<=\w):[sril]:(?=\d)": lambda match: match[0].upper(),
-    r"""\bpbc\s*=\s*["'{\[][a-z, ]+""": lambda match: "pbc" + match[0][3:].title(),
-}
 
 
 def split_extxyz(text: str) -> Iterator[list[str]]:
@@ -52,9 +45,7 @@ def parse_extxyz(lines: list[str]) -> Atoms:
     count, comment, *sites = lines
     if len(sites) != int(count):
         raise InputError(f"it counts {int(count)} atoms, but gives {len(sites)} positions")
-    for pattern, spelling in _SPELLINGS.items():
-        comment = re.sub(pattern, spelling, comment, flags=re.I)
-    frame = StringIO("\n".join([count, comment, *sites, ""]))
+    frame = StringIO("\n".join([count, _respelt(comment), *sites, ""]))
     try:
         atoms: Atoms = next(read_xyz(frame, 0, _comment_values))
     except KeyError as error:
@@ -66,6 +57,21 @@ def parse_extxyz(lines: list[str]) -> Atoms:
     if atoms.constraints and atoms.cell.rank == 3:
         fix(atoms, _move_mask_flags(atoms), cartesian=not along_cell)
     return atoms
+
+
+def _respelt(comment: str) -> str:
+    """ASE reads its keys in one letter case only. Beside `Lattice`, `lattice` is the user's."""
+    for key in ("Lattice", "Properties", "pbc"):
+        if not re.search(spelling := rf"\b{key}(?=\s*=)", comment):
+            comment = re.sub(spelling, key, comment, flags=re.I)
+    comment = re.sub(r"\bProperties\s*=\s*\S+", _respelt_columns, comment)
+    flags = r"""\bpbc\s*=\s*["'{\[][A-Za-z, ]+"""
+    return re.sub(flags, lambda match: "pbc" + match[0][3:].title(), comment)
+
+
+def _respelt_columns(match: re.Match[str]) -> str:
+    columns = re.sub(r"(?i)\b(species|pos)(?=:)", lambda name: name[0].lower(), match[0])
+    return re.sub(r"\bz(?=:)|:[sril]:(?=\d)", lambda part: part[0].upper(), columns)
 
 
 def _comment_values(comment: str) -> dict[str, Any]:

@@ -57,13 +57,13 @@ def with_members(files: Iterable[File], every_step: bool = False) -> Iterator[Fi
         with archive:
             folders: dict[tuple[str, ...], dict[str, str]] = {}
             for member in archive.namelist():
-                *parents, name = member.split("/")
+                *parents, name = member.replace("\\", "/").split("/")  # as PowerShell packs them
                 if name and not any(part.startswith(".") and part != "." for part in parents):
                     folders.setdefault(tuple(parents), {})[name] = member
             for _, members in sorted(folders.items()):
                 for member in map(members.__getitem__, _distinct(members, every_step)):
                     read = partial(read_member, archive, member)
-                    yield _file(f"{file.path}/{member}", read, file.path)
+                    yield _file(f"{file.path}/" + member.replace("\\", "/"), read, file.path)
 
 
 def _refuse(error: InputError) -> bytes:
@@ -80,7 +80,9 @@ def _file(source: str, read: Read, path: Path) -> File:
 
 
 def _distinct(names: Iterable[str], every_step: bool) -> list[str]:
-    plain = {name: unpacked_name(name).lower() for name in sorted(names) if name[0] != "."}
+    # Windows hides Thumbs.db, which is no ASE database.
+    shown = (name for name in sorted(names) if name[0] != "." and name != "Thumbs.db")
+    plain = {name: unpacked_name(name).lower() for name in shown}
     present = set(plain.values())
     # Workflows give each file of a run the same tag, as in OUTCAR.relax1.
     repeats = {name.replace("vasprun.xml", "outcar") for name in present if "vasprun.xml" in name}

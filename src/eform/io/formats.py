@@ -48,7 +48,8 @@ def format_of(name: str) -> str | None:
     if kind := SUFFIXES.get(suffix) or READ_ONLY_SUFFIXES.get(suffix):
         return kind
     as_vasp_spells_it, name = name.startswith("OUTCAR"), name.lower()
-    if "poscar" in name or "contcar" in name:
+    # Converters keep the name: POSCAR.lmp is for LAMMPS.
+    if ("poscar" in name or "contcar" in name) and suffix not in (".lmp", ".lammps", ".data"):
         return "vasp"
     if "vasprun" in name and ".xml" in name:
         return "vasp-xml"

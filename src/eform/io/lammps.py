@@ -17,7 +17,7 @@ _NAMED_TYPE = re.compile(r"^[ \t]*(\d+)[ \t]+(?:[\d.]+[ \t]*#[ \t]*)?([A-Z][a-z]
 
 
 def parse_data(text: str) -> Atoms:
-    read = read_lammps_data(StringIO(text), read_image_flags=False)
+    read = read_lammps_data(StringIO(text), read_image_flags=False, atom_style=_atom_style(text))
     # Types are named in their own section, or in comments beside the masses.
     named = {int(kind): atomic_numbers.get(name, 0) for kind, name in _NAMED_TYPE.findall(text)}
     numbers = np.array([named.get(kind, 0) for kind in read.arrays["type"].tolist()])
@@ -27,6 +27,22 @@ def parse_data(text: str) -> Atoms:
         bool(numbers.all()), "it does not name its elements: give each type its true mass in Masses"
     )
     return Atoms(numbers, read.positions, cell=read.cell, pbc=True)
+
+
+def _atom_style(text: str) -> str | None:
+    """The style, where ASE cannot tell it. Nor would ASE notice atoms beyond the count."""
+    count = re.search(r"\n[ \t]*(\d+)[ \t]+atoms\b", text)
+    section = re.search(r"\n[ \t]*Atoms\b(.*)((?:\s*\n[ \t]*\d.*)+)", text)
+    if not count or not section:
+        raise InputError("it needs a count of atoms, and a section Atoms")
+    rows = [line.partition("#")[0].split() for line in section[2].split("\n") if line.strip()]
+    require(len(rows) == int(count[1]), f"it counts {count[1]} atoms, but gives {len(rows)}")
+    if section[1].strip(" \t#") or len(rows[0]) not in (6, 9):
+        return None
+    # The third column is a charge or, after a molecule's number, a type.
+    if all(row[2].isdecimal() and int(row[2]) for row in rows):
+        raise InputError("its style is ambiguous: write `Atoms # charge` or `Atoms # molecular`")
+    return "charge"
 
 
 def split_dump(text: str) -> list[str]:

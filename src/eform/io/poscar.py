@@ -5,6 +5,7 @@ Neither reads every flag that VASP does, and each takes longer to import than a 
 """
 
 import re
+from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -18,6 +19,19 @@ from eform.structure.checks import MAX_ATOMS
 GROUPS_PER_LINE = 20  # VASP wraps the elements and the counts after so many
 _FLAG = re.compile(r"\.?(t|f|true|false)\.?", re.I)
 _NUMBER = re.compile(r"[-+]?[.\d]+([ed][-+]?\d+)?", re.I)
+# A title, the scale, three vectors, any elements, the counts, and the kind of coordinates.
+_HEAD = re.compile(
+    r"^.*\n[ \t]*-?[.\d]+[ \t]*\n(?:[ \t]*[-+.\d].*\n){3}(?:[ \t]*[A-Z].*\n)?"
+    r"[ \t]*\d[ \t\d]*\n[ \t]*[SDCK]",
+    re.M | re.I,
+)
+
+
+def split_poscar(text: str) -> Iterator[str]:
+    """USPEX joins many structures into one file."""
+    first_head = len("\n".join(text.split("\n", 7)[:7]))
+    starts = [head.start() for head in _HEAD.finditer(text, first_head)]
+    return (text[start:end] for start, end in pairwise([0, *starts, len(text)]))
 
 
 def parse_poscar(text: str) -> Atoms:
@@ -37,6 +51,8 @@ def parse_poscar(text: str) -> Atoms:
         raise InputError(f"it counts {sum(counts)} atoms, but gives {len(sites)} positions")
     if not lines[mode][0][0].isalpha():
         raise InputError("the line that says Direct or Cartesian is missing")
+    if any("configuration=" in line for line in raw[last:]):
+        raise InputError("it is an XDATCAR of several steps: give the run's CONTCAR or vasprun.xml")
     # More numbers can only be velocities: one for each atom, below a blank line or all zero.
     if more := list(takewhile(lambda words: not words[0][0].isalpha(), lines[last:])):
         is_apart = f"{raw[last - 1]}\n{raw[last]}" not in text
@@ -109,7 +125,8 @@ def _from_title(title: str, counts: list[int]) -> list[str]:
 
 
 def _element(name: str) -> int:
-    symbol = re.split("[_/.]", name)[0].capitalize()  # VASP 6 writes `Na_pv/6a2f546d`
+    # VASP 6 writes `Na_pv/6a2f546d`, and people number magnetic sublattices: `Fe1 Fe2`.
+    symbol = re.split(r"[_/.\d]", name)[0].capitalize()
     if not atomic_numbers.get(symbol):
         raise InputError(f"{symbol!r} is not an element")
     return int(atomic_numbers[symbol])

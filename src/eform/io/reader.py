@@ -24,7 +24,7 @@ from eform.structure.record import as_crystal
 PARSERS = {
     "cif": ("cif_text:split_cif", "cif:parse_cif"),
     "mcif": ("cif_text:split_cif", "cif:parse_cif"),
-    "vasp": (None, "poscar:parse_poscar"),
+    "vasp": ("poscar:split_poscar", "poscar:parse_poscar"),
     "extxyz": ("extxyz:split_extxyz", "extxyz:parse_extxyz"),
     "res": ("shelx:split_res", "shelx:parse_res"),
     "espresso-in": (None, "espresso:parse_espresso_input"),
