@@ -39,6 +39,18 @@ def test_a_faulty_first_row_is_never_taken_for_a_title(tmp_path, head, row, caus
         listed(tmp_path, f"{head}{row}\nLiF,-3.2\n")
 
 
+@pytest.mark.parametrize("header", ["id,file,e_form", "formula,mpid,gap"])
+def test_the_ids_are_the_column_that_names_files(tmp_path, header):
+    text = f"{header}\nx,LiF,-3.2\ny,KF,-2.9\n"
+    assert listed(tmp_path, text) == [("LiF.cif", -3.2), ("KF.vasp", -2.9)]
+
+
+@pytest.mark.parametrize("rows", ["LiF,,2\nKF,1.5,4", "LiF,True,2\nKF,False,4"])
+def test_a_column_of_classes_or_with_a_gap_is_no_remark(tmp_path, rows):
+    with pytest.raises(InputError, match="target is ambiguous"):
+        listed(tmp_path, f"id,metal,sites\n{rows}\n")
+
+
 def test_an_accent_matches_as_macos_stores_it(tmp_path):
     (tmp_path / "Re\u0301f.cif").touch()
     assert listed(tmp_path, "R\xe9f,-1\n") == [("Re\u0301f.cif", -1)]

@@ -13,6 +13,7 @@ from eform.data.reading import errors_in
 from eform.data.settings import DataSettings
 from eform.data.table import Row
 from eform.errors import InputError, require
+from eform.io import tables
 from eform.io.content import as_text, read_bytes
 from eform.io.formats import SUFFIXES, format_of, unpacked_name
 from eform.io.reader import read_one
@@ -42,9 +43,9 @@ def read_id_prop(path: Path, label: str) -> tuple[str | None, list[Listed]]:
     `path` is the table or its folder. `label` picks the target among several named columns.
     """
     if path.is_dir():
-        if len(tables := listings(path)) != 1:
+        if len(found := listings(path)) != 1:
             raise InputError("the folder needs one id_prop.csv; for DFT frames, experiment=forces")
-        (path,) = tables
+        (path,) = found
     files = _StructureFiles(path.parent)
     known = {*ID_COLUMNS, label.lower(), "test_fold"}
     header, rows = split_table(
@@ -57,7 +58,7 @@ def read_id_prop(path: Path, label: str) -> tuple[str | None, list[Listed]]:
             f"row {rows[0].line} has {width} columns, so the target is ambiguous: keep the id "
             f"and the target alone, or add a header with a column {label}"
         )
-    id_at, label_at, fold_at = _columns(header, rows[0].cells, label) if header else (0, 1, None)
+    id_at, label_at, fold_at = _columns(header, rows, label, files) if header else (0, 1, None)
     width = width if header else 2
     listed: dict[Path, Listed] = {}
     with_commas = []
@@ -89,8 +90,12 @@ def listed_rows(listed: list[Listed], settings: DataSettings) -> Iterator[Row]:
         yield row
 
 
+def _value(text: str) -> float | None:
+    return BOOLEANS.get(text.lower(), number(text))
+
+
 def _target(text: str) -> float:
-    if (target := BOOLEANS.get(text.lower(), number(text))) is None:
+    if (target := _value(text)) is None:
         raise InputError(f"the target {text!r} is not a number")
     return target
 
@@ -101,8 +106,14 @@ def _fold(text: str) -> int:
     return int(fold)
 
 
-def _columns(header: list[str], sample: list[str], label: str) -> tuple[int, int, int | None]:
-    """Where the id, the label and any test fold stand. `sample` is a row of data."""
+def _columns(
+    header: list[str], rows: list[tables.Row], label: str, files: "_StructureFiles"
+) -> tuple[int, int, int | None]:
+    """Where the id, the label and any test fold stand."""
+
+    def cells(column: int) -> Iterator[str]:
+        return (row.cells[column] for row in rows if row.cells[column:])
+
     names = [name.lower() for name in header]
     if label.lower() not in names:  # a unit may follow the name
         names = [name.replace("[", "(").partition("(")[0].strip() for name in names]
@@ -114,9 +125,10 @@ def _columns(header: list[str], sample: list[str], label: str) -> tuple[int, int
     targets = [index for index in named if names[index] == label.lower()]
     ids = [names.index(name) for name in ID_COLUMNS if name in names]
     ids += [index for index in named if index not in targets]
+    ids = [index for index in ids if any(map(files.find, cells(index)))] or ids
     targets = targets or [index for index in named if index != ids[0]]
     if len(targets) > 1:  # columns of text are remarks
-        targets = [i for i in targets if sample[i:] and number(sample[i]) is not None]
+        targets = [i for i in targets if any(_value(cell) is not None for cell in cells(i))]
     if len(targets) != 1 or not ids:
         raise InputError(
             f"it names the columns {header}, so the target is ambiguous: set data.label"
