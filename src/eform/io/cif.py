@@ -11,7 +11,8 @@ from math import isclose
 
 import numpy as np
 from ase import Atoms
-from ase.data import chemical_symbols, covalent_radii
+from ase.data import chemical_symbols
+from ase.geometry import cell_to_cellpar
 
 from eform.errors import InputError
 from eform.io import formula
@@ -19,8 +20,9 @@ from eform.io.cif_sites import (
     Sites,
     candidates,
     check_hydrogen,
+    check_labels,
     element_readings,
-    is_doubtful,
+    ordered,
     read_sites,
 )
 from eform.io.cif_symmetry import AS_GIVEN, both_origins, cell_and_symmetry, fixes_angles
@@ -30,7 +32,6 @@ from eform.io.orbits import METRIC_TOLERANCE, Orbits, expand, metric_misfit
 VOLUME_TOLERANCE = 0.02
 AGREEMENT = 0.003  # of two numbers that are one, but for rounding
 GRAMS_PER_CM3 = 1.66054  # in one atomic mass unit per Å³
-SHORTEST_BOND = 0.75  # of the sum of covalent radii
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,8 @@ class _Reading:
 def parse_cif(body: str) -> Atoms:
     block = read_block(body)
     cell, symmetries = cell_and_symmetry(block)
-    sites = read_sites(block, cell)
-    text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
-    possible = {symbol for code in set(sites.codes) for symbol in candidates(code)}
-    stated = formula.readings(text[0], possible) if text else []
+    sites = ordered(read_sites(block, cell))
+    text, stated = stated_formula(block, sites)
     # The first way to read the labels that gives the stated formula, under any of the symmetries.
     for numbers in element_readings(sites, {symbol for counts in stated for symbol in counts}):
         readings = [_read(name, numbers, sites, cell, ops) for name, ops in symmetries.items()]
@@ -66,14 +65,14 @@ def parse_cif(body: str) -> Atoms:
         _check_cell(readings[-1])
         raise InputError(
             f"its sites give {formula.spelt(readings[0].counts)}, but its formula is "
-            f"{formula.spelt(stated[0])} ({text[0]}): look for atoms without a site, a site "
+            f"{formula.spelt(stated[0])} ({text}): look for atoms without a site, a site "
             "split by symmetry, or the wrong origin"
         )
     chosen = _choose(fitting, stated, number_at(block, "_cell_formula_units_Z"))
     _check_cell(chosen)
     _check_volume(block, chosen)
     if not stated:
-        _check_labels(chosen, sites)
+        check_labels(sites, numbers, chosen.orbits, cell)
     elif chosen.adds_atoms:
         _check_units(block, chosen, sites, numbers, stated)
     if not stated or "H" not in chosen.counts:
@@ -84,6 +83,13 @@ def parse_cif(body: str) -> Atoms:
             "give an ordered structure"
         )
     return chosen.atoms
+
+
+def stated_formula(block: Block, sites: Sites) -> tuple[str, list[formula.Counts]]:
+    """Its text, and what that may mean."""
+    text = values(block, "_chemical_formula_sum", "_chemical_formula_structural")
+    possible = {symbol for code in set(sites.codes) for symbol in candidates(code)}
+    return (text[0], formula.readings(text[0], possible)) if text else ("", [])
 
 
 def _read(
@@ -148,11 +154,15 @@ def _check_volume(block: Block, reading: _Reading) -> None:
 
 def _check_cell(reading: _Reading) -> None:
     if reading.contradicts_cell:
-        parameters = " ".join(f"{value:g}" for value in reading.atoms.cell.cellpar())
-        raise InputError(
-            f"the cell ({parameters}) contradicts the space group ({reading.name}): correct its "
-            "lengths and angles, or give the operations of this setting"
-        )
+        raise contradiction(reading.atoms.cell.array, reading.name)
+
+
+def contradiction(cell: np.ndarray, group: str) -> InputError:
+    parameters = " ".join(f"{value:g}" for value in cell_to_cellpar(cell))
+    return InputError(
+        f"the cell ({parameters}) contradicts the space group ({group}): correct its "
+        "lengths and angles, or give the operations of this setting"
+    )
 
 
 def _check_units(
@@ -173,21 +183,3 @@ def _check_units(
             f"its sites give {formula.spelt(reading.counts)}, but its formula is {units:g} × "
             f"{formula.spelt(stated[0])}: look for atoms without a site, or the wrong origin"
         )
-
-
-def _check_labels(reading: _Reading, sites: Sites) -> None:
-    """Where a label may be read in two ways, the heavier element must have room on its site."""
-    atoms = reading.atoms
-    fractional, radii = reading.orbits.fractional, covalent_radii[atoms.numbers]
-    listed, firsts = np.unique(reading.orbits.site, return_index=True)
-    doubtful = [(s, i) for s, i in zip(listed, firsts, strict=True) if is_doubtful(sites.codes[s])]
-    for site, index in doubtful[:200]:  # a fault in the labels' style shows early
-        gaps = fractional - fractional[index]
-        distances = np.linalg.norm((gaps - gaps.round()) @ atoms.cell.array, axis=1)
-        distances[index] = np.inf
-        if atoms.numbers[index] > 100 or (distances < SHORTEST_BOND * (radii + radii[index])).any():
-            code = sites.codes[site]
-            raise InputError(
-                f"site {code} is ambiguous ({' or '.join(candidates(code))}): give each atom a "
-                "site, with its element as _atom_site_type_symbol"
-            )

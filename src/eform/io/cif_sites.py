@@ -2,23 +2,27 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import isnan
 
 import gemmi
 import numpy as np
-from ase.data import atomic_names, atomic_numbers, chemical_symbols
+from ase.data import atomic_names, atomic_numbers, chemical_symbols, covalent_radii
 
 from eform.errors import InputError
 from eform.io.cif_text import Block, number, number_at, values
+from eform.io.orbits import Orbits
 from eform.structure.checks import MAX_ATOMS
 from eform.structure.record import OCCUPANCY_TOLERANCE
 
+SHORTEST_BOND = 0.75  # of the sum of covalent radii
+MAX_OCCUPANCY = 1.03  # of the atoms on one site together, as refinements round them
 _SYMBOLS = frozenset(chemical_symbols[1:])
 _NAMES = {name.lower(): symbol for name, symbol in zip(atomic_names, chemical_symbols, strict=True)}
 _ORDER_IT = "give an ordered structure, or find its orderings with `eform search`"
 _HOLDS_HYDROGEN = re.compile(r"O-?H|O-?W|Wat", re.I)
+_SHARE = re.compile(r"([01]?\.\d+)(?:\(\d+\))? *([A-Z].*)")
 
 
 @dataclass(frozen=True)
@@ -28,10 +32,15 @@ class Sites:
     names: list[str]
     codes: list[str]
     fractional: np.ndarray
+    occupancy: np.ndarray
+
+    def only(self, rows: list[int]) -> "Sites":
+        names, codes = ([texts[row] for row in rows] for texts in (self.names, self.codes))
+        return Sites(names, codes, self.fractional[rows], self.occupancy[rows])
 
 
 def read_sites(block: Block, cell: np.ndarray) -> Sites:
-    """The sites that hold an atom; disorder is an error."""
+    """The sites that hold any of an atom; a mixed one is given once for each element."""
     optional = ["?label", "?type_symbol", "?occupancy", "?calc_flag"]
     for system in ("fract", "Cartn"):
         if table := block.find("_atom_site_", [f"{system}_{axis}" for axis in "xyz"] + optional):
@@ -49,10 +58,12 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
     )
     names = [label or kind for label, kind in zip(labels, kinds, strict=True)]
     codes = [kind or label for label, kind in zip(labels, kinds, strict=True)]
-    for code in dict.fromkeys(codes):
-        if _is_mixed(code, is_type=bool(kinds[0])):
-            name = names[codes.index(code)]
-            raise InputError(f"site {name} is disordered ({code}): {_ORDER_IT}")
+    parts = {code: _parts(code, is_type=bool(kinds[0])) for code in set(codes)}
+    if mixed := [index for index, code in enumerate(codes) if not parts[code]]:
+        raise InputError(
+            f"site {names[mixed[0]]} is disordered ({codes[mixed[0]]}): give each element a row "
+            "with its occupancy, and `eform search` finds the orderings"
+        )
     share_of = {share: number(share or "1") for share in set(shares)}
     occupancy = np.array([share_of[share] for share in shares])
     present = occupancy != 0
@@ -62,9 +73,19 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
         present[index] = False
     if len(bad := np.flatnonzero(present & ~np.isfinite(places.sum(axis=1) + occupancy))):
         raise InputError(f"site {names[bad[0]] or bad[0] + 1} has a value that is not a number")
-    # Charge states of one element, such as Fe2+ and Fe3+, may share a site.
+    if not (kept := [(i, *p) for i in np.flatnonzero(present).tolist() for p in parts[codes[i]]]):
+        raise InputError("none of its sites holds an atom")
+    rows, symbols, portions = map(list, zip(*kept, strict=True))
+    fractional = places[rows] if system == "fract" else _fractional(block, places[rows], cell)
+    return Sites([names[i] for i in rows], symbols, fractional, occupancy[rows] * portions)
+
+
+def ordered(sites: Sites) -> Sites:
+    """Disorder is an error. Charge states of one element, as Fe2+ and Fe3+, may share a site."""
+    codes, places, occupancy = sites.codes, sites.fractional, sites.occupancy.copy()
+    present = np.ones(len(codes), dtype=bool)
     firsts: dict[tuple[object, ...], int] = {}
-    for index in np.flatnonzero(present & (occupancy < 1 - OCCUPANCY_TOLERANCE)).tolist():
+    for index in np.flatnonzero(occupancy < 1 - OCCUPANCY_TOLERANCE).tolist():
         first = firsts.setdefault((candidates(codes[index]), *places[index].round(3)), index)
         if first != index:
             occupancy[first] += occupancy[index]
@@ -72,12 +93,16 @@ def read_sites(block: Block, cell: np.ndarray) -> Sites:
     if len(partial := np.flatnonzero(present & (abs(occupancy - 1) > OCCUPANCY_TOLERANCE))):
         site = np.flatnonzero(present & (abs(places - places[partial[0]]).max(axis=1) < 1e-3))
         mix = ", ".join(f"{(*candidates(codes[i]), codes[i])[0]} {occupancy[i]:g}" for i in site)
-        name = "/".join(dict.fromkeys(names[i] for i in site))
+        name = "/".join(dict.fromkeys(sites.names[i] for i in site))
         raise InputError(f"site {name} is disordered ({mix}): {_ORDER_IT}")
-    if not (kept := np.flatnonzero(present).tolist()):
-        raise InputError("none of its sites holds an atom")
-    fractional = places[kept] if system == "fract" else _fractional(block, places[kept], cell)
-    return Sites([names[i] for i in kept], [codes[i] for i in kept], fractional)
+    return replace(sites, occupancy=occupancy).only(np.flatnonzero(present).tolist())
+
+
+def _parts(code: str, is_type: bool) -> list[tuple[str, float]]:
+    """The Pauling File writes `0.7Cs + 0.3Rb`. Any other mixture in one name gives nothing."""
+    terms = [_SHARE.fullmatch(term) for term in re.split(r" *\+ *(?=0?\.\d)", code)]
+    parts = [(term[2], float(term[1])) for term in terms if term] if all(terms) else [(code, 1.0)]
+    return [] if any(_is_mixed(name, is_type) for name, _ in parts) else parts
 
 
 def _coordinates(texts: list[str]) -> list[float]:
@@ -158,9 +183,28 @@ def _elements(code: str, stated: Collection[str]) -> list[str]:
     return [options[0]]
 
 
-def is_doubtful(code: str) -> bool:
+def _is_doubtful(code: str) -> bool:
     """Whether letter case leaves `HO1` open between holmium and hydrogen."""
     return len(candidates(code)) > 1 and not code[:2].istitle()
+
+
+def check_labels(sites: Sites, numbers: np.ndarray, orbits: Orbits, cell: np.ndarray) -> None:
+    """Where a label may be read in two ways, the heavier element must have room on its site."""
+    fractional, radii = orbits.fractional, covalent_radii[numbers[orbits.site]]
+    listed, firsts = np.unique(orbits.site, return_index=True)
+    doubtful = [(s, i) for s, i in zip(listed, firsts, strict=True) if _is_doubtful(sites.codes[s])]
+    for site, index in doubtful[:200]:  # a fault in the labels' style shows early
+        gaps = fractional - fractional[index]
+        distances = np.linalg.norm((gaps - gaps.round()) @ cell, axis=1)
+        distances[index] = np.inf
+        # Partly occupied sites need not be filled together.
+        distances[sites.occupancy[orbits.site] + sites.occupancy[site] <= MAX_OCCUPANCY] = np.inf
+        if numbers[site] > 100 or (distances < SHORTEST_BOND * (radii + radii[index])).any():
+            code = sites.codes[site]
+            raise InputError(
+                f"site {code} is ambiguous ({' or '.join(candidates(code))}): give each atom a "
+                "site, with its element as _atom_site_type_symbol"
+            )
 
 
 def check_hydrogen(block: Block, sites: Sites, has_hydrogen: bool) -> None:

@@ -88,7 +88,7 @@ def expand(
         raise too_many
     step, total, parts = max(1, 50_000 // len(operations)), 0, []  # so many sites at a time
     for start in range(0, len(numbers), step):
-        sites, is_split = centred(fractional[start : start + step], cell, operations)
+        sites, is_split = _centred(fractional[start : start + step], cell, operations)
         images = _images(sites, operations).reshape(-1, 3) % 1 % 1  # the first may round up to 1
         split = start + np.flatnonzero(is_split)
         site = start + np.arange(len(images)) // len(operations)
@@ -106,7 +106,7 @@ def expand(
     return Orbits(site[kept], images[kept], split)
 
 
-def centred(
+def _centred(
     sites: np.ndarray, cell: np.ndarray, operations: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each site, back on any special position that rounding moved it off; and if it is split."""
