@@ -15,7 +15,7 @@ loss: {smooth: 0.5, forgive: 8.0}
 springs:
   start: 0.5
   elemental_share: 0.2
-  # Heavier weights cost accuracy; these relax less well. See docs/reference/benchmarks.md.
+  # Heavier weights cost accuracy; these relax less well. See docs/reference/models.md.
   energy_weight: 0.02
   force_weight: 0.008
   virial_weight: 0.008

@@ -35,7 +35,7 @@ def _describe(name: str, model: Model[Weights]) -> str:
         "trained on": "data" in record
         and f"{record['training_rows']:,} rows of {record['data']['name']}, fold {record['fold']}",
         "teachers": ", ".join(f"{teacher['name']} (model-labelled)" for teacher in teachers),
-        "DFT frames": ", ".join(source["name"] for source in record.get("sources", [])),
+        "other sources": ", ".join(source["name"] for source in record.get("sources", [])),
         "elements": len(model.elements),
         "networks": f"{len(model.networks)} ({model.network.kind})"
         + {True: ", with the mean over the cell", False: ", local", None: ""}[cell_mean],

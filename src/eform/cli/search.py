@@ -2,7 +2,7 @@
 
 from eform.cli import arguments as shared
 from eform.cli import ranking
-from eform.screening.settings import FORMULA_ATOMS, SYSTEM_ATOMS
+from eform.screening.settings import FORMULA_ATOMS, MAX_ATOMS, SYSTEM_ATOMS
 
 
 @shared.plain_warnings()
@@ -23,7 +23,8 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--max-atoms",
         type=int,
-        help=f"in a cell (default: {FORMULA_ATOMS} for a formula, {SYSTEM_ATOMS} for a system)",
+        help=f"in a cell (default: {FORMULA_ATOMS} for a formula, {SYSTEM_ATOMS} for a system, "
+        f"{MAX_ATOMS} for orderings)",
     )
     parser.add_argument(
         "--sample", action="store_true", help="where a CIF has too many orderings, take random ones"

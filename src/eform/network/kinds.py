@@ -50,7 +50,7 @@ def build_network(
     require(
         bool(maker) or kind in registered(),
         f"the model's network is {kind!r}, and a model file imports no code: name that class "
-        "again, with network= in Python, --network, or network._target_=",
+        "again, with --network, network._target_=, or network= of eform.load or Calculator",
     )
     maker = kind if kind in OWN or not maker else maker
     # The throw-away initial weights must not move the caller's random numbers, and weights that

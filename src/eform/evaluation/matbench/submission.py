@@ -24,7 +24,7 @@ from eform.training.class_scores import MATBENCH_SCORES
 BENCHMARK, MATBENCH_VERSION = "matbench_v0.1", "0.6"
 DESCRIPTION = (
     "An invariant message-passing network on a smooth K-nearest-neighbour graph, with bond angles "
-    "through Legendre polynomials and a crystal-wide state."
+    "through Legendre polynomials."
 )
 TRAINING = (
     "Each fold's model is trained with {} on that fold's training rows; the parameters recorded "
