@@ -12,7 +12,7 @@ from eform.data.table import Row
 from eform.errors import InputError, one_line
 from eform.potential.calculator import Calculator
 from eform.potential.ensemble import parts_of
-from eform.potential.scales import SCALES, convert
+from eform.potential.scales import CONVERTIBLE, convert
 from eform.progress import logged_progress
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.calibration.leaks import learnt_by
@@ -108,7 +108,7 @@ def _pairs(row: Row, calculator: Any, scales: tuple[Any, Any]) -> dict[str, np.n
     pairs = {}
     if np.isfinite(row.label):
         energy = float(atoms.get_potential_energy()) / len(atoms)
-        if set(scales) <= set(SCALES):
+        if set(scales) <= set(CONVERTIBLE):
             energy = convert(energy, row.crystal, *scales)
         pairs["energy"] = [row.label], [energy]
     if row.forces is not None:

@@ -23,6 +23,10 @@ YTTERBIUM = (
     "ytterbium is divalent here: the model's labels used the Yb_2 pseudopotential, so its energy "
     "does not compare with those from Yb_3, which the Materials Project uses today"
 )
+PARTLY_OXIDISED = (
+    "its metal is only partly oxidised, so this energy is an estimate without +U: the Materials "
+    "Project would add +U to every atom of that metal, and get a higher one"
+)
 ANOTHER_STRUCTURE = "it relaxed to another structure"
 
 

@@ -59,7 +59,9 @@ def _common_target(targets: list[Target]) -> Target:
     unstated = [target for target in targets if target.scale == "own"]
     stated = [target for target in targets if target.scale != "own"]
     for target in stated:
-        other = stated[0] if target.is_energy or not unstated else unstated[0]
+        # An unstated scale is mostly one of formation energies, which lie eV from `mixed`.
+        may_be_own = target.is_energy and target.scale != "mixed"
+        other = stated[0] if may_be_own or not unstated else unstated[0]
         if not target.same_property(other):
             first, second = (f"{one} {one.scale or ''}".strip() for one in (other, target))
             raise InputError(f"an ensemble cannot average {first} with {second}")

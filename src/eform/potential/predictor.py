@@ -173,7 +173,7 @@ class Predictor:
         outcomes = list(map(_mean, *passes)) if len(passes) > 1 else passes[0]
         for crystal, found in zip(known, outcomes, strict=True):
             if isinstance(found, Prediction):
-                if std and not self.why_no_std and self._outside_domain(crystal):
+                if std and not self.why_no_std and self._is_unlike_training(crystal):
                     found.std = max(found.std, self._wide_std)
                 if self.dispersion:
                     add_dispersion(found, crystal, self.target.scale)
@@ -190,14 +190,14 @@ class Predictor:
             return value
         if self.dispersion:
             value += dispersion_offsets(self.target.scale, scale)[crystal.numbers].mean()
-        if domain.has_vacuum(crystal):  # a slab or a molecule gets what the calculator gives it
+        if domain.has_vacuum(crystal) or self._is_partly_oxidised(crystal):  # as in the calculator
             offsets = scales.element_offsets(crystal.numbers, self.target.scale, scale)
             return float(value + offsets[crystal.numbers].mean())
         return float(scales.convert(value, crystal, self.target.scale, scale))
 
     def quantity(self, scale: str | None) -> str:
         """The name of the values in a table."""
-        is_formation = self.target.scale == "total" and scale != "total"
+        is_formation = self.target.scale in scales.TOTALS and scale not in scales.TOTALS
         return "e_form" if is_formation or self.model.stated_scale else self.target.name
 
     def require_forces(self, purpose: str) -> None:
@@ -237,7 +237,16 @@ class Predictor:
         if self.model.has_old_ytterbium:
             is_ytterbium = crystal.numbers == atomic_numbers["Yb"]
             notes.append(domain.YTTERBIUM if 0 < is_ytterbium.sum() < len(crystal) else None)
+        if self._is_partly_oxidised(crystal):
+            notes.append(domain.PARTLY_OXIDISED)
         return tuple(filter(None, notes))
+
+    def _is_unlike_training(self, crystal: Crystal) -> bool:
+        return bool(self._outside_domain(crystal)) or self._is_partly_oxidised(crystal)
+
+    def _is_partly_oxidised(self, crystal: Crystal) -> bool:
+        """A network on the `mixed` scale has learnt no such crystal with +U."""
+        return self.target.scale == "mixed" and scales.oxidation(crystal.numbers) < scales.OXIDISED
 
     def _outside_domain(self, crystal: Crystal) -> str | None:
         return domain.outside_domain(crystal, self._calibrations[0])

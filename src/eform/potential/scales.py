@@ -2,18 +2,26 @@
 
 `total` is the uncorrected DFT energy per atom, with the Materials Project's settings. A formation
 energy is that, plus its scheme's correction, less the energies of its elements on that scale.
+
+`mixed` is `total` with the one correction that lets GGA and GGA+U energies be compared. Networks
+learn it in place of `total`, where a metal atom costs 2 to 4 eV more as soon as its cell holds
+oxygen: they would put that into the bonds, and one O atom on nickel would cost 30 eV.
 """
+
+import math
 
 import numpy as np
 from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
-from eform.potential.corrections import chemistry_of, element_corrections, hubbard_metals
-from eform.potential.reference_data import by_number
+from eform.potential.corrections import chemistry_of, element_corrections
+from eform.potential.reference_data import by_number, table
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 SCALES = ("mp2019", "mp2020", "total")
+TOTALS = ("total", "mixed")
+CONVERTIBLE = (*SCALES, "mixed")
 UNSTATED = (
     "the model's labels are on an unstated energy scale, which cannot be converted: train it "
     f"with data.scale= one of {', '.join(SCALES)}"
@@ -23,6 +31,7 @@ DILUTE = 1 / 8
 MOLECULAR = {1, 6, 7, 8, 9, 17}  # a compound that is mostly these is no host with impurities
 # With fewer O and F atoms than this for each atom of the +U metals, those are still a metal.
 OXIDISED = 1 / 2
+HUBBARD = np.array([table("mp2020")["hubbard"].get(symbol, 0.0) for symbol in chemical_symbols])
 
 
 def check_scale(scale: str | None) -> None:
@@ -35,7 +44,7 @@ def output_scale(target: Target, asked: str | None) -> str | None:
         return target.scale
     check_scale(asked)
     target.require_energy("an energy scale")
-    require(target.scale in SCALES, UNSTATED)
+    require(target.scale in CONVERTIBLE, UNSTATED)
     return asked
 
 
@@ -66,32 +75,42 @@ def element_offsets(numbers: np.ndarray, source: str | None, target: str | None)
     is_host = counts >= DILUTE * counts.max()
     if MOLECULAR.issuperset(np.flatnonzero(is_host)):
         is_host[:] = True
-    metals = [atomic_numbers[s] for s in hubbard_metals(chemical_symbols[z] for z in set(numbers))]
     offsets = np.where(
         is_host,
         _offsets(numbers[is_host[numbers]], source, target),
         _offsets(numbers, source, target),
     )
-    if counts[[8, 9]].sum() < OXIDISED * counts[metals].sum():
+    if oxidation(numbers) < OXIDISED:
+        metals = np.flatnonzero(counts * HUBBARD)
         offsets[metals] = [_offsets(np.array([metal]), source, target)[metal] for metal in metals]
     return offsets
+
+
+def oxidation(numbers: np.ndarray) -> float:
+    """The O and F atoms for each atom of the +U metals; infinite where no +U is used."""
+    metals = np.count_nonzero(HUBBARD[numbers])
+    anions = metals and np.count_nonzero((numbers == 8) | (numbers == 9))
+    return float(anions / metals) if anions else math.inf
 
 
 def _offsets(crystal: Crystal | np.ndarray, source: str | None, target: str | None) -> np.ndarray:
     """As the schemes have them, in eV by atomic number."""
     require("own" not in (source, target), UNSTATED)
-    check_scale(source)
-    check_scale(target)
+    for scale in {source, target} - {"mixed"}:
+        check_scale(scale)
     numbers = crystal.numbers if isinstance(crystal, Crystal) else np.asarray(crystal)
     offsets = np.zeros(MAX_ATOMIC_NUMBER + 1)
-    if "total" in (source, target):
+    if sign := (target in TOTALS) - (source in TOTALS):
         elemental_energy(numbers)  # refuses an element that has none
-        offsets += elemental_energies() * (1 if target == "total" else -1)
+        offsets += elemental_energies() * sign
     if (numbers == numbers[0]).all():
         return offsets  # no scheme corrects an element, and its ground state is at zero on each
-    chemistry = chemistry_of(crystal)
+    # The bonds matter only to a formation energy, and finding them is slow.
+    chemistry = None if {source, target} <= set(TOTALS) else chemistry_of(crystal)
     for scale, sign in ((source, -1), (target, 1)):
-        if scale != "total":
+        if scale == "mixed" and oxidation(numbers) < math.inf:
+            offsets[numbers] += sign * HUBBARD[numbers]
+        if chemistry and scale not in TOTALS:
             for symbol, energy in element_corrections(chemistry, scale).items():
                 offsets[atomic_numbers[symbol]] += sign * energy
         if scale == "mp2019":  # each element's energy on that scale, less today's

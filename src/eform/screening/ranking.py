@@ -1,14 +1,16 @@
 """Rank rows on a hull, and say how likely each is to lie near it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from eform.potential.domain import PARTLY_OXIDISED
 from eform.potential.uncertainty import probability_within
 from eform.screening.novelty import Families, Relax, find_duplicates, find_known
 from eform.screening.row import Row
-from eform.thermo.hull import Hull
+from eform.thermo.hull import Hull, Stability
 
 MAX_RIVALS, DRAWS = 200, 500
 
@@ -54,6 +56,8 @@ def selection_bias(energies: Sequence[float], stds: Sequence[float]) -> np.ndarr
 
 def _place(row: Row, hull: Hull) -> None:
     found = hull.stability(row.crystal, row.e_form)
+    if PARTLY_OXIDISED in row.notes:
+        found = Stability(math.nan, {}, found.compounds, no_rank="its energy is without +U")
     row.reference_note = found.note
     row.hull_distance = None if found.no_rank else found.distance
     row.rivals_known = not (found.no_rank or found.unknown_rivals)

@@ -8,7 +8,7 @@ from ase import Atoms
 from ase.formula import Formula
 
 from eform.errors import InputError, one_line
-from eform.potential.scales import SCALES, convert
+from eform.potential.scales import CONVERTIBLE, convert
 from eform.progress import progress
 from eform.relax.options import RelaxOptions
 from eform.screening.row import Row
@@ -58,7 +58,7 @@ def check(rows: Sequence[Row], hull: Hull, calculator: Any, scale: str | None) -
             end = relax(crystal.to_atoms(), calculator, "full", CHECK)
         except Exception as error:  # another program's potential fails in its own ways
             raise InputError(f"{crystal.formula}: {one_line(error)}") from error
-        if reference.scale not in SCALES or scale not in SCALES:
+        if reference.scale not in CONVERTIBLE or scale not in CONVERTIBLE:
             return end.value
         return convert(end.value, as_crystal(end.atoms), scale, reference.scale)
 

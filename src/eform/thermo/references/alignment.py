@@ -10,7 +10,7 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
 from eform.potential.corrections import hubbard_metals
-from eform.potential.scales import SCALES, convert, elemental_energies
+from eform.potential.scales import SCALES, TOTALS, convert, elemental_energies
 from eform.thermo.references.record import ELEMENTS, Reference, System, symbols_of
 
 # Uncorrected GGA and GGA+U energies cannot share a hull, so a screen on `total` builds it here.
@@ -140,7 +140,7 @@ def _from_totals(reference: Reference, listing: Listing, wanted: Wanted) -> Refe
     own, usual = reference.element_energies(), elemental_energies()
     foreign = _on_another_zero(reference)
     require(
-        not foreign or wanted.scale != "total",
+        not foreign or wanted.scale not in TOTALS,
         f"its total energies have another zero ({foreign}): screen with --scale mp2020, which "
         f"measures them from their own elements; or, {SAY_OWN}",
     )
@@ -179,7 +179,7 @@ def require_elements(reference: Reference, rows: np.ndarray, energies: np.ndarra
 
 def _converted(reference: Reference, sources: Sequence[str], wanted: Wanted) -> Reference:
     """`sources` gives each row's scale."""
-    scale = CORRECTED if wanted.scale == "total" else wanted.scale
+    scale = CORRECTED if wanted.scale in TOTALS else wanted.scale
     if set(sources) == {scale}:
         return replace(reference, scale=scale)
     formulas = defaultdict(list)

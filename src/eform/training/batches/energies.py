@@ -11,7 +11,7 @@ from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
 from eform.jobs.pool import ordered_map
 from eform.potential.reference_data import by_number
-from eform.potential.scales import convert
+from eform.potential.scales import HUBBARD, OXIDISED, convert
 from eform.progress import logged_progress
 
 CHUNK_ROWS = 500
@@ -45,6 +45,15 @@ def on_scale(data: DataSet, shifts: np.ndarray) -> CrystalTable:
         is_gas = table.compositions(rows)[:, ZEROED_ELEMENTS].max(axis=1) == table.sizes[rows]
         labels[rows[is_gas]] = np.nan
     return replace(table, labels=labels)
+
+
+def without_partly_oxidised(table: CrystalTable, rows: np.ndarray) -> np.ndarray:
+    """The correction for +U is an oxide's. A metal with a little oxygen stays eV too high."""
+    metals, anions = (
+        np.add.reduceat(is_one, table.starts[:-1], dtype=int)[rows]
+        for is_one in (HUBBARD[table.numbers] != 0, np.isin(table.numbers, (8, 9)))
+    )
+    return np.asarray(rows[(anions == 0) | (anions >= OXIDISED * metals)])
 
 
 def less_zero(table: CrystalTable, zero: np.ndarray | None) -> CrystalTable:

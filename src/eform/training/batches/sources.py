@@ -23,7 +23,7 @@ from eform.labelling.disturb import DRAWN_KINDS
 from eform.labelling.family import STUDENT_KINDS
 from eform.potential.domain import has_vacuum
 from eform.potential.named import file_hash
-from eform.potential.scales import SCALES
+from eform.potential.scales import CONVERTIBLE
 from eform.progress import logged_progress
 from eform.structure.neighbors import GraphSettings
 from eform.training.batches.energies import on_scale, scale_shifts
@@ -67,7 +67,7 @@ def shards_digest(folders: Sequence[Path]) -> str:
 
 def file_frames(data: DataSet, scale: str | None, held_out: float, graph: GraphSettings) -> Frames:
     """A file's frames, on `scale` if its own can be converted."""
-    convertible = {scale, data.target.scale} <= set(SCALES)
+    convertible = {scale, data.target.scale} <= set(CONVERTIBLE)
     table = on_scale(data, scale_shifts(data, scale if convertible else data.target.scale))
     most = min(int(held_out * len(table)), MOST_HELD_OUT_OF_FILES)
     return _frames(data.folder, table, np.ones(len(table), bool), most, graph)

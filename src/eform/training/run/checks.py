@@ -10,7 +10,7 @@ from eform.errors import InputError
 from eform.potential.file import read_model
 from eform.potential.model import Model
 from eform.potential.predictor import Predictor
-from eform.potential.scales import SCALES, convert
+from eform.potential.scales import CONVERTIBLE, convert
 from eform.training.calibration.fit import only_of
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def check_labels(
     table, predictor = data.table, Predictor(_potential(base))
     rows = sample_rows(table, rows[only_of(predictor.model.elements, table, rows)])
     old, new = predictor.target.scale, data.target.scale
-    same_scale = {old, new} <= set(SCALES)
+    same_scale = {old, new} <= set(CONVERTIBLE)
     crystals = [table.crystal(row) for row in rows]
     results = list(predictor.results(crystals, forces=True))
     for crystal, one in zip(crystals, results, strict=True):

@@ -15,11 +15,17 @@ from eform.errors import require
 from eform.labelling.shards import teachers
 from eform.network.eform import Network
 from eform.potential.model import OWN_KIND, Model
-from eform.potential.scales import elemental_energies
+from eform.potential.scales import TOTALS, elemental_energies
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.edges import EdgeLists
-from eform.training.batches.energies import fit_zero, less_zero, on_scale, scale_shifts
+from eform.training.batches.energies import (
+    fit_zero,
+    less_zero,
+    on_scale,
+    scale_shifts,
+    without_partly_oxidised,
+)
 from eform.training.batches.frames import Frames
 from eform.training.batches.replay import replay_frames
 from eform.training.batches.sources import file_frames, shard_folders, shard_frames
@@ -59,7 +65,8 @@ def prepare(plan: Plan) -> Start:
     settings, data, split = plan.settings, plan.data, plan.split
     target = fit_target(data.target, data.table, split.train)
     if scale := settings.learn_scale:
-        target = Target("energy" if scale == "total" else "e_form", scale=scale)
+        scale = "mixed" if scale == "total" != data.target.scale else scale
+        target = Target("energy" if scale in TOTALS else "e_form", scale=scale)
     shifts = scale_shifts(data, target.scale)
     table = on_scale(data, shifts)
     graphs: GraphCache | EdgeLists
@@ -73,6 +80,8 @@ def prepare(plan: Plan) -> Start:
         rows if graphs.forces else rows[np.isfinite(table.labels[rows])]
         for rows in (split.train, split.validation)
     )
+    if target.scale == "mixed":
+        train = without_partly_oxidised(table, train)
     own = Frames(table, train, held_out, graph, graphs)
     sources = {
         name: shard_frames(name, settings, data, split, table.labels)
@@ -82,6 +91,13 @@ def prepare(plan: Plan) -> Start:
         share = settings.sources[name].held_out
         sources[name] = file_frames(file, target.scale, share, settings.graph)
     sources = {name: replace(frames, graph=graph) for name, frames in sources.items()}
+    with_hubbard = [name for name, file in plan.files.items() if file.target.scale != "own"]
+    for name in sources.keys() & {"teacher", *with_hubbard} if target.scale == "mixed" else ():
+        frames = sources[name]
+        train, held_out = (
+            without_partly_oxidised(frames.table, rows) for rows in (frames.train, frames.held_out)
+        )
+        sources[name] = replace(frames, train=train, held_out=held_out)
     elements = sorted({number for one in (own, *sources.values()) for number in one.elements})
 
     torch.manual_seed(settings.seed)
@@ -132,7 +148,7 @@ def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]
     if target.is_energy and settings.data.rules > 1:
         model.reference_energies = _reference_energies(own, target, kept)
         own = replace(own, table=less_zero(own.table, model.reference_energies))
-    if settings.learn_scale == "total" and plan.data.target.scale != "total":
+    if target.scale == "mixed":
         model.stated_scale = "mp2020"
 
     for network in networks:
@@ -159,12 +175,25 @@ def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]
             or kept.network.settings != network.settings
             or kept.reference_energies is not model.reference_energies
         ):
-            old, new = kept.target.scale, target.scale
-            if "own" not in (old, new) and (sign := (new == "total") - (old == "total")):
-                networks_of.shift_energies(network, sign * np.nan_to_num(elemental_energies()))
+            labels = own.table.labels[sample]
             values = Probe([network], settings).values(target, own, sample)
-            _shift(network, target, own, sample, own.table.labels[sample] - values)
+            elemental = np.nan_to_num(elemental_energies())
+            step = labels - less_zero(own.table, elemental).labels[sample]
+            if sign := _towards_total(kept.target.scale, target.scale, labels - values, step):
+                networks_of.shift_energies(network, sign * elemental)
+                values = values + sign * step
+            _shift(network, target, own, sample, labels - values)
     return model
+
+
+def _towards_total(old: str | None, new: str | None, lacking: np.ndarray, step: np.ndarray) -> int:
+    """1 from formation energies to total ones, and -1 back. `step` is the rows' own, in eV/atom.
+
+    Labels on an unstated scale show which they are by what the starting model is `lacking`.
+    """
+    if old in TOTALS and new == "own":
+        return -int(np.nansum(np.abs(lacking + step)) < np.nansum(np.abs(lacking)))
+    return 0 if "own" in (old, new) else (new in TOTALS) - (old in TOTALS)
 
 
 def _sample(frames: Frames, seed: int) -> np.ndarray:
@@ -197,7 +226,7 @@ def _shift(
     network: Network, target: Target, frames: Frames, rows: np.ndarray, lacking: np.ndarray
 ) -> None:
     ridge = RIDGE
-    if target.scale == "total" and np.isfinite(lacking).any():
+    if target.scale in TOTALS and np.isfinite(lacking).any():
         # An element's total energy may be many eV, even if the element is rare.
         ridge /= max(1.0, np.nanmean(lacking**2))
     networks_of.shift_energies(network, fit_zero(frames.table, rows, lacking, ridge))
