@@ -26,7 +26,7 @@ from eform.data.corpus import matcalc_corpus
 from eform.potential.corrections import chemistry_of, correction
 from eform.potential.file import read_model, save_model
 from eform.potential.scales import (
-    SCALES,
+    CONVERTIBLE,
     convert,
     elemental_energies,
     elemental_energy,
@@ -81,7 +81,7 @@ def test_the_2019_scale_of_cases_worked_out_on_paper():
 def test_every_round_trip_returns_and_the_cell_does_not_matter(seed):
     atoms = random_crystal(seed)
     crystal, doubled = as_crystal(atoms), as_crystal(atoms.repeat((2, 1, 1)))
-    for path in itertools.permutations(SCALES):
+    for path in itertools.permutations(CONVERTIBLE):
         value = -1.0
         for source, target in itertools.pairwise([*path, path[0]]):
             larger = convert(value, doubled, source, target)

@@ -11,20 +11,24 @@ from ase.build import bulk
 from support import ROOT, random_model, salt
 
 import eform
-from eform.potential.file import read_model
+from eform.potential.file import read_model, save_model
 from eform.potential.model_source import ModelSource
 from eform.potential.scales import element_offsets
 from eform.potential.target import Target
 from eform.relax.options import RelaxOptions
 from eform.screening.job import open_job
+from eform.screening.search.explore import Explorer
+from eform.screening.search.target import formula_of
 from eform.screening.settings import ScreenSettings
+from eform.thermo.hull import Hull
+from eform.thermo.references.sources import open_reference
 
 REFERENCE = ROOT / "examples/reference.extxyz"
 
 
 def as_totals(model, **changes):
     provenance = model.provenance | {"labels_scale": "mp2019"}
-    target = Target("energy", scale="total")
+    target = Target("energy", scale="mixed")
     return eform.Predictor(
         replace(model, target=target, stated_scale="mp2020", provenance=provenance, **changes)
     )
@@ -82,3 +86,51 @@ def test_noble_gases_are_screened_with_no_stray_warning(tmp_path):
     rows = table.set_index("source")
     assert (rows.known["0"], rows.short_list["1"]) == (True, 1)
     assert rows.note["2"] == "no rank, as the reference has no He at all"
+
+
+def nickel_with_oxygen(cubes, oxygens=1):
+    holes = 1.76 * np.array([[1, 1, 1], [1, 0, 0]])[:oxygens]
+    return bulk("Ni", "fcc", 3.52, cubic=True).repeat((cubes, 1, 1)) + Atoms(f"O{oxygens}", holes)
+
+
+def test_only_an_oxide_gets_the_cost_of_hubbards_u(totals):
+    structures = [nickel_with_oxygen(3), nickel_with_oxygen(1), nickel_with_oxygen(1, 2)]
+    with pytest.warns(eform.OutOfDomainWarning, match="partly oxidised"):
+        own, total, formation = (
+            eform.predict(structures, totals, scale) for scale in ("own", "total", None)
+        )
+    assert list(total.e_form - own.e_form) == pytest.approx([0, 0, 4 * 2.541 / 6])
+    nickel, oxygen = 5.7801, 4.9480 - 0.687
+    expected = [(n * nickel + oxygen) / (n + 1) for n in (12, 4, 2)]
+    assert list(formation.e_form - own.e_form) == pytest.approx(expected, abs=1e-4)
+    assert list(total.note.str.contains("partly oxidised")) == [True, True, False]
+    assert (total["std"][:2] >= 0.15).all()
+    with pytest.warns(eform.OutOfDomainWarning):
+        energies = [eform.Calculator(totals).get_potential_energy(a) / len(a) for a in structures]
+    assert energies == pytest.approx(list(total.e_form))
+
+
+def test_an_ensemble_does_not_average_it_with_energies_of_no_known_zero(totals, tmp_path):
+    save_model(totals.model, tmp_path / "totals")
+    save_model(replace(read_model("matbench"), target=Target(scale="own")), tmp_path / "own")
+    with pytest.raises(eform.InputError, match="cannot average"):
+        eform.load([tmp_path / "totals", tmp_path / "own"])
+
+
+@pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
+@pytest.mark.parametrize("scale", [None, "total", "own"])
+def test_a_partly_oxidised_metal_gets_no_rank(totals, scale):
+    structures = [nickel_with_oxygen(3), nickel_with_oxygen(1), nickel_with_oxygen(1, 2)]
+    table = eform.screen(structures, {"NiO": -1.2}, totals, scale, reference_scale="mp2020")
+    distances = table.sort_values("source").hull_distance
+    expected = totals.predict(structures[2])[0] + 1.2 * 2 / 3
+    assert list(distances) == pytest.approx([np.nan, np.nan, expected], nan_ok=True)
+
+
+def test_a_search_follows_no_partly_oxidised_metal(totals):
+    hull = Hull(open_reference({"NiO": -1.2}, "mp2020", reference_scale="mp2020"))
+    structures = [nickel_with_oxygen(1), nickel_with_oxygen(1, 2)]
+    with open_job(ModelSource(totals), ScreenSettings()) as job:
+        rows = job.evaluate(structures, None, "", rough=True)
+        found = {formula_of(row.crystal.numbers.tolist()): [row] for row in rows}
+        assert list(Explorer(job, hull, 24, 0)._distances(found)) == [(8, 28, 28)]

@@ -13,13 +13,17 @@ import eform
 from eform.cli.train import summary
 from eform.data.sources import open_data
 from eform.potential.file import load_model, save_model
+from eform.potential.scales import elemental_energies
+from eform.potential.target import Target
 from eform.structure.record import as_crystal
 from eform.training.calibration.leaks import stage_split
 from eform.training.calibration.recalibration import training_split
 from eform.training.config.settings import ReplaySettings, SpringSettings
+from eform.training.eform_network.start import shift_energies
 from eform.training.run.fold import train_fold
 from eform.training.run.monitor import Monitor
 from eform.training.run.plan import plan_run
+from eform.training.run.start import prepare
 
 ROWS = toy_rows(150)
 
@@ -135,6 +139,20 @@ def test_absent_elements_are_kept_or_else_refused(base, tmp_path, replay, weight
         assert model.elements == ["Cu"]
         with pytest.raises(eform.InputError, match="Cl"):
             model.predict(salt())
+
+
+@pytest.mark.parametrize("scale", ["mp2020", "total"])
+def test_absent_elements_follow_labels_of_an_unstated_scale(base, tmp_path, scale):
+    model, elemental = load_model(base.run_dir), np.nan_to_num(elemental_energies())
+    shift_energies(model.network, elemental)
+    model.target = Target("energy", scale="mixed")
+    save_model(model, path := tmp_path / "totals.safetensors")
+    others = [row for row in ROWS if not {"Na", "Cl"} & set(row["atoms"].symbols)][:9]
+    labels = eform.load(path).predict([row["atoms"] for row in others], scale)
+    rows = [row | {"e_form": label} for row, label in zip(others, labels, strict=True)]
+    start = prepare(plan_run(tuned(base, tmp_path, rows, fold="all", init_from=str(path))))
+    expected = eform.load(base.run_dir if scale == "mp2020" else path).predict(salt())
+    assert eform.Predictor(start.model).predict(salt()) == pytest.approx(expected, abs=1e-4)
 
 
 def test_energies_alone_leave_universal_its_forces(tmp_path):

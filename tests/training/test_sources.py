@@ -5,8 +5,10 @@ from dataclasses import replace
 import ase.io
 import numpy as np
 import pytest
+from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 from support import FIXTURES, read_csv, toy_settings, write_parquet
 
 import eform
@@ -153,6 +155,36 @@ def test_formation_energies_are_learnt_as_total_ones_and_scored_as_given(tmp_pat
     assert oxide.get_potential_energy() / 2 == pytest.approx(-5.98, abs=0.05)  # mp-1265
     expected = convert(-3.06, as_crystal(oxide), "mp2019", "mp2020")
     assert model.predict(oxide) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_network_learns_no_cost_of_hubbards_u(tmp_path):
+    """It would have to put that into the bonds of oxygen, which then would not bind to nickel."""
+    metal, oxide = bulk("Ni", cubic=True), bulk("NiO", "rocksalt", 4.2)
+    between = metal + Atoms("O", [[1.76] * 3])
+    for atoms, energy in ((metal, -5.78), (oxide, -5.0), (between, -3.0)):
+        atoms.calc = SinglePointCalculator(
+            atoms, energy=energy * len(atoms), forces=atoms.positions
+        )
+    ase.io.write(frames := tmp_path / "frames.extxyz", [metal, oxide, between])
+    labels = ((metal, 0.0), (oxide, -1.2), (between, 1.15))
+    rows = [{"id": str(one.symbols), "atoms": one, "e_form": value} for one, value in labels]
+    sources = {
+        scale: SourceSettings(path=str(frames), data={"scale": scale, "check_labels": False})
+        for scale in ("total", "own")
+    }
+    path = write_parquet(tmp_path / "a.parquet", rows)
+    settings = toy_settings(tmp_path, path, 1, learn_scale="total", fold="all", sources=sources)
+    start = prepare(plan_run(replace(settings, data=replace(settings.data, scale="mp2020"))))
+    expected = [-5.7801, -1.2 + (-5.7801 - 4.9480 + 0.687) / 2]
+    assert start.own.table.labels[start.own.train] == pytest.approx(expected, abs=1e-4)
+    with_u, without = (
+        start.sources[name].table.labels[start.sources[name].train] for name in sources
+    )
+    zero = start.zeros["total"]
+    assert np.add(with_u, [zero[28], zero[[8, 28]].mean()]) == pytest.approx(
+        [-5.78, -5.0 - 2.541 / 2]
+    )
+    assert len(without) == 3
 
 
 def test_a_run_measures_what_relaxing_adds_on_the_scale_that_it_learns(tmp_path, monkeypatch):
