@@ -14,5 +14,5 @@ done
 # The energies of these Alexandria frames are enthalpies.
 exec eform train experiment=universal data=file "data.path=$1" fold=0 test=false \
     "teacher.shards=[$shards]" "sources.dft.path=$2" +sources.dft.data.pressure=pressure \
-    "sources.gpaw.path=$here/gpaw/frames.extxyz" \
+    "sources.gpaw.path=$here/gpaw/frames.extxyz" "sources.oxygen.path=$here/oxygen/frames.extxyz.gz" \
     trainer.accelerator=cpu trainer.devices=2 trainer.threads=1 "run_dir=$3" "${@:4}"

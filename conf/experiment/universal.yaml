@@ -50,6 +50,13 @@ sources:  # one whose path is null is left out
     force_weight: 0.04
     virial_weight: 0.02
     relative_weight: 0.004
+  oxygen:  # labels/oxygen: on and in the +U metals, where the other sources all have +U
+    path: null
+    data: {scale: own}
+    batch_atoms: 48
+    held_out: 0.0
+    energy_weight: 0.06
+    force_weight: 0.04
   phonondb:  # labels/phonondb: forces alone
     path: null
     batch_atoms: 64
