@@ -30,4 +30,5 @@ label molecules 33 16000 molecule:1 parents.source=molecules parents.frames=8
 
 exec eform train experiment=fast_universal "${data[@]}" test=false \
     "teacher.shards=[$run/frames/rattled,$run/frames/open,$run/frames/elements,$run/frames/molecules]" \
+    "sources.oxygen.path=$(dirname "$0")/oxygen/frames.extxyz.gz" \
     trainer.accelerator=cpu trainer.devices=2 trainer.threads=1 "run_dir=$run" "${@:5}"

@@ -6,7 +6,6 @@ defaults:
 structures: ???
 model: universal
 student: ${model}
-potential: {calculator: {scale: null}}  # as the calculator gives them
 export: ${out_dir}/frames.extxyz
 frames: 4000
 max_atoms: 200

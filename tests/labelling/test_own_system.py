@@ -8,6 +8,7 @@ from support import ROOT
 
 import eform
 from eform.cli.main import run
+from eform.data.sources import DataSettings, open_data
 
 
 def label(folder, *overrides, structures=ROOT / "examples/POSCAR"):
@@ -24,7 +25,7 @@ def exported(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
 def test_exported_frames_have_the_calculators_results(exported):
-    frames, teacher = ase.io.read(exported, ":"), eform.Calculator()
+    frames, teacher = ase.io.read(exported, ":"), eform.Calculator(scale="own")
     assert len(frames) > 100 and {"rest", "hot", "surface"} <= {a.info["kind"] for a in frames}
     for atoms in frames[::7]:
         energy = teacher.get_potential_energy(atoms)
@@ -42,6 +43,16 @@ def test_the_fast_recipe_learns_the_teachers_forces(exported, tmp_path):
     atoms.rattle(0.12)
     ours, theirs = (eform.Calculator(model).get_forces(atoms) for model in (tmp_path, None))
     assert np.abs(ours - theirs).mean() < 0.3 * np.abs(theirs).mean()
+    ours, theirs = (eform.load(model).predict(atoms, "total") for model in (tmp_path, None))
+    assert ours == pytest.approx(theirs, abs=0.1)
+
+
+def test_exported_frames_are_not_pooled_with_total_energies(exported, tmp_path):
+    frames = ase.io.read(exported, ":2")
+    frames[1].info.clear()
+    ase.io.write(path := tmp_path / "both.extxyz", frames)
+    with pytest.raises(eform.InputError, match="and total: give each as a source"):
+        open_data(DataSettings("file", str(path), label=None, frames=True))
 
 
 def test_an_export_replaces_only_an_earlier_one(exported, tmp_path):

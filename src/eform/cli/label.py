@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from eform.cli.hydra_app import run_hydra, typed
-from eform.cli.potentials import open_potential
+from eform.cli.potentials import is_eform, open_potential
 from eform.errors import require
 
 
@@ -66,7 +66,8 @@ def label(config: DictConfig) -> None:
         f"{settings.out_dir} holds {len(shards)} shards, model-labelled by {teacher.record['name']}"
     )
     if export:
-        export_frames(shards, data.table, export)
+        scale = teacher.make().scale if is_eform(settings.potential) else None
+        export_frames(shards, data.table, export, scale)
         print(f"{export} holds their frames")
 
 

@@ -20,6 +20,7 @@ from eform.structure.open_axes import check_open_axes
 from eform.structure.record import Crystal, as_crystal
 
 GROUP_KEYS = ("parent", "trajectory", "group")
+SCALE_KEY = "eform_scale"
 VACUUM = 15.0  # Å on each open side: far beyond any graph's radius
 # Formats that collect unrelated structures. A file of any other is taken as one calculation.
 COLLECTIONS = ("extxyz", "db", "json")
@@ -68,6 +69,11 @@ def frame_rows(
             reading.leave_out(name, "no energy, forces or stress")
             continue
         reading.count(name, *has_labels)
+        if (
+            energy is not None
+            and (scale := str(labels.find(SCALE_KEY) or "")) not in reading.scales
+        ):
+            reading.scales.append(scale)
         group = _group(labels, GROUP_KEYS, reading)
         if group is None and settings.group is None and file.kind not in COLLECTIONS:
             is_named = is_folder or (not is_alone and settings.rules > 1)

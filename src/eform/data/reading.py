@@ -33,6 +33,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     states_groups: bool = False
     is_class: bool = False
+    scales: list[str] = field(default_factory=list)  # that frames state; "" for those with none
 
     def count(self, file: str, *has_labels: bool) -> None:
         counts = self.read.setdefault(file, dict.fromkeys(COUNTS, 0))

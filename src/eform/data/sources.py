@@ -204,6 +204,13 @@ def _cached(
 
     folder = cached_folder("tables", key, build)
     table, reading = CrystalTable.open(folder), Reading.open(folder)
+    if any(reading.scales) and not settings.scale:
+        stated = {scale or "total" for scale in reading.scales}
+        require(
+            len(stated) == 1,
+            f"its frames are on the scales {' and '.join(sorted(stated))}: give each as a source",
+        )
+        settings = replace(settings, scale=stated.pop())
     target = settings.target(per_cell, is_mp2019, reading.is_class)
     if settings.frames:
         target.require_energy("data.frames=true")

@@ -24,7 +24,7 @@ from eform.network.kinds import OWN
 from eform.potential.file import find_model, load_model
 from eform.potential.model import OWN_KIND, Model
 from eform.potential.named import file_hash, is_name
-from eform.potential.scales import SCALES
+from eform.potential.scales import CONVERTIBLE, SCALES
 from eform.training.batches.morse import minima
 from eform.training.batches.sources import (
     check_repeats,
@@ -270,7 +270,7 @@ def _check_target(settings: RunSettings, data: DataSet, base: Model | None) -> N
     if base and settings.replay.enabled:
         base.target.require_energy("replay.enabled=true")
     require(
-        not settings.learn_scale or target.scale in SCALES,
+        not settings.learn_scale or target.scale in CONVERTIBLE,
         f"the energies of {data.name} are on an unstated scale, so they cannot be learnt as "
         f"{settings.learn_scale}: set data.scale ({', '.join(SCALES)}), or learn_scale=null",
     )

@@ -15,7 +15,7 @@ from eform.errors import require
 from eform.labelling.shards import teachers
 from eform.network.eform import Network
 from eform.potential.model import OWN_KIND, Model
-from eform.potential.scales import TOTALS, elemental_energies
+from eform.potential.scales import SCALES, TOTALS, elemental_energies
 from eform.potential.target import Target
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.edges import EdgeLists
@@ -80,7 +80,7 @@ def prepare(plan: Plan) -> Start:
         rows if graphs.forces else rows[np.isfinite(table.labels[rows])]
         for rows in (split.train, split.validation)
     )
-    if target.scale == "mixed":
+    if _loses_hubbard(data, target):
         train = without_partly_oxidised(table, train)
     own = Frames(table, train, held_out, graph, graphs)
     sources = {
@@ -91,8 +91,8 @@ def prepare(plan: Plan) -> Start:
         share = settings.sources[name].held_out
         sources[name] = file_frames(file, target.scale, share, settings.graph)
     sources = {name: replace(frames, graph=graph) for name, frames in sources.items()}
-    with_hubbard = [name for name, file in plan.files.items() if file.target.scale != "own"]
-    for name in sources.keys() & {"teacher", *with_hubbard} if target.scale == "mixed" else ():
+    labelled_like = {"teacher": data, **plan.files}
+    for name in [name for name in sources if _loses_hubbard(labelled_like.get(name), target)]:
         frames = sources[name]
         train, held_out = (
             without_partly_oxidised(frames.table, rows) for rows in (frames.train, frames.held_out)
@@ -125,6 +125,11 @@ def prepare(plan: Plan) -> Start:
     if plan.base and settings.replay.enabled:
         sources["replay"] = replay_frames(settings, model, plan.base.elements)
     return Start(model, own, sources, shifts, zeros, free_zeros, elements)
+
+
+def _loses_hubbard(data: DataSet | None, target: Target) -> bool:
+    """Whether its energies have +U, and the network learns them without that constant."""
+    return target.scale == "mixed" and data is not None and data.target.scale in SCALES
 
 
 def _starting_model(plan: Plan, target: Target, own: Frames, elements: list[int]) -> Model:
