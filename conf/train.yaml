@@ -18,7 +18,7 @@ refit: false           # true trains on the validation rows too
 init_from: null        # a model's name, file or run folder; it sets `model` and `graph`
 members: 1             # networks that are trained side by side, and averaged
 priors: false          # true tells new networks that like elements and like bonds behave alike; for few rows
-learn_scale: null      # total learns uncorrected energies from formation energies; null is data.scale
+learn_scale: null      # mixed learns total energies, less a constant for +U; null is data.scale
 measure_relaxing: false  # true relaxes validation rows at the end, to measure the error that this adds
 symmetry: 0.01         # Å; atoms equivalent within this share a node in training. 0 turns it off
 

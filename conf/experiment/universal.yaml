@@ -1,7 +1,7 @@
 # @package _global_
 # A potential of total energies, from a data set's DFT energies, a teacher's frames and DFT frames:
 # teacher.shards=[<folder>] sources.dft.path=<file>. See docs/how-to/sources.md.
-learn_scale: total
+learn_scale: mixed
 measure_relaxing: true
 graph: {neighbors: 26}
 model: {width: 224, cell_mean: false}

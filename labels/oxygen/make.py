@@ -27,7 +27,7 @@ from eform.labelling.invented import simple_crystal
 from eform.labelling.parents import eligible_rows
 from eform.labelling.recipe import Recipe
 from eform.labelling.slabs import adsorb, cut_slab
-from eform.potential.scales import HUBBARD, OXIDISED, oxidation
+from eform.potential.scales import HUBBARD, is_partly_oxidised
 from eform.structure.record import Crystal, as_crystal
 from labels.teacher import FastNequix
 
@@ -129,7 +129,7 @@ def families(
         atoms = _rounded(with_guests(parent, chemistry, random))
         host = atoms.numbers[atoms.get_tags() == 0]
         if (
-            oxidation(atoms.numbers) >= OXIDISED
+            not is_partly_oxidised(atoms.numbers)
             or not all(chemistry.allows(parent.numbers, one) for one in (atoms.numbers, host))
             or closest_contact(as_crystal(atoms)).ratio < USUAL_FLOOR
         ):
@@ -180,7 +180,7 @@ def main() -> None:
     frames = [frame for family in islice(drawn, options.starts) for frame in family]
     frames = [frame for frame in frames if np.abs(frame.get_forces()).max() < MAX_FORCE]
     ase.io.write(options.output, frames, format="extxyz")
-    guests = sum(oxidation(frame.numbers) < OXIDISED for frame in frames)
+    guests = sum(is_partly_oxidised(frame.numbers) for frame in frames)
     print(f"{len(frames)} frames, {guests} of them with guests, and {sum(map(len, frames))} atoms")
 
 

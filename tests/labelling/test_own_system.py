@@ -55,6 +55,11 @@ def test_exported_frames_are_not_pooled_with_total_energies(exported, tmp_path):
         open_data(DataSettings("file", str(path), label=None, frames=True))
 
 
+def test_exported_frames_are_no_reference(exported):
+    with pytest.raises(eform.InputError, match="frames that a model labelled"):
+        eform.screen(bulk("Mg"), exported, label="energy", reference_scale="total")
+
+
 def test_an_export_replaces_only_an_earlier_one(exported, tmp_path):
     before = exported.read_bytes()
     assert label(exported.parent) == 0

@@ -28,6 +28,7 @@ from eform.potential.file import read_model, save_model
 from eform.potential.scales import (
     CONVERTIBLE,
     convert,
+    element_offsets,
     elemental_energies,
     elemental_energy,
     output_scale,
@@ -249,6 +250,15 @@ def test_an_adsorbate_does_not_move_the_zero_of_its_slab(random_model_path, scal
     energy = eform.Calculator(random_model_path, scale=scale).get_potential_energy(covered)
     predicted = eform.load(random_model_path).predict(covered, scale)
     assert predicted == pytest.approx([energy / len(covered)])
+
+
+def test_oxygen_on_a_slab_gives_its_nickel_no_hubbard_u():
+    dilute, metal, oxide = (
+        Atoms(formula).numbers for formula in ("Pt11NiO", "Ni12O5", "Mg11NiO12")
+    )
+    for numbers, cost in ((dilute, 0), (metal, 0), (oxide, 2.541)):
+        assert element_offsets(numbers, "mixed", "total")[numbers].sum() == pytest.approx(cost)
+    assert convert(0.0, metal, "mixed", "total") == 0 == convert(0.0, metal, "total", "mixed")
 
 
 def test_the_calculator_refuses_a_scale_that_it_cannot_give(random_model_path):

@@ -20,6 +20,7 @@ from eform.training.calibration.leaks import stage_split
 from eform.training.calibration.recalibration import training_split
 from eform.training.config.settings import ReplaySettings, SpringSettings
 from eform.training.eform_network.start import shift_energies
+from eform.training.run.finish import finished_model
 from eform.training.run.fold import train_fold
 from eform.training.run.monitor import Monitor
 from eform.training.run.plan import plan_run
@@ -142,7 +143,7 @@ def test_absent_elements_are_kept_or_else_refused(base, tmp_path, replay, weight
 
 
 @pytest.mark.parametrize("scale", ["mp2020", "total"])
-def test_absent_elements_follow_labels_of_an_unstated_scale(base, tmp_path, scale):
+def test_a_model_of_totals_moves_to_labels_of_an_unstated_scale(base, tmp_path, scale):
     model, elemental = load_model(base.run_dir), np.nan_to_num(elemental_energies())
     shift_energies(model.network, elemental)
     model.target = Target("energy", scale="mixed")
@@ -150,9 +151,12 @@ def test_absent_elements_follow_labels_of_an_unstated_scale(base, tmp_path, scal
     others = [row for row in ROWS if not {"Na", "Cl"} & set(row["atoms"].symbols)][:9]
     labels = eform.load(path).predict([row["atoms"] for row in others], scale)
     rows = [row | {"e_form": label} for row, label in zip(others, labels, strict=True)]
-    start = prepare(plan_run(tuned(base, tmp_path, rows, fold="all", init_from=str(path))))
+    plan = plan_run(tuned(base, tmp_path, rows, fold="all", init_from=str(path)))
+    start = prepare(plan)
     expected = eform.load(base.run_dir if scale == "mp2020" else path).predict(salt())
     assert eform.Predictor(start.model).predict(salt()) == pytest.approx(expected, abs=1e-4)
+    # Those labels may hold a correction for chlorine, which replay cannot know.
+    assert 17 not in finished_model(start.model, plan, start, {}, 0.0, "cpu").elements
 
 
 def test_energies_alone_leave_universal_its_forces(tmp_path):

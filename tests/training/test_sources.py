@@ -141,7 +141,7 @@ def test_formation_energies_are_learnt_as_total_ones_and_scored_as_given(tmp_pat
         for a in np.linspace(4.3, 4.4, 10)
     ]
     path = write_parquet(tmp_path / "oxides.parquet", rows)
-    settings = toy_settings(tmp_path, path, 1, learn_scale="total", springs=SpringSettings())
+    settings = toy_settings(tmp_path, path, 1, learn_scale="mixed", springs=SpringSettings())
     with pytest.raises(eform.InputError, match=r"unstated scale.*set data\.scale"):
         train_fold(settings)
     settings = replace(settings, data=replace(settings.data, scale="mp2019"))
@@ -173,7 +173,7 @@ def test_a_network_learns_no_cost_of_hubbards_u(tmp_path):
         for scale in ("total", "own")
     }
     path = write_parquet(tmp_path / "a.parquet", rows)
-    settings = toy_settings(tmp_path, path, 1, learn_scale="total", fold="all", sources=sources)
+    settings = toy_settings(tmp_path, path, 1, learn_scale="mixed", fold="all", sources=sources)
     start = prepare(plan_run(replace(settings, data=replace(settings.data, scale="mp2020"))))
     expected = [-5.7801, -1.2 + (-5.7801 - 4.9480 + 0.687) / 2]
     assert start.own.table.labels[start.own.train] == pytest.approx(expected, abs=1e-4)
@@ -194,7 +194,7 @@ def test_a_run_measures_what_relaxing_adds_on_the_scale_that_it_learns(tmp_path,
         for a in np.linspace(4.245, 4.255, 100)
     ]
     path = write_parquet(tmp_path / "a.parquet", rows)
-    options = {"learn_scale": "total", "measure_relaxing": True, "fold": "all"}
+    options = {"learn_scale": "mixed", "measure_relaxing": True, "fold": "all"}
     settings = toy_settings(tmp_path, path, 1, init_from="universal", **options)
     settings = replace(settings, data=replace(settings.data, scale="mp2019"))
     train_fold(replace(settings, optimizer=replace(settings.optimizer, lr=1e-9)))

@@ -118,6 +118,8 @@ def _print(screened: "Screened", output: Path) -> None:
         lines.append(f"{listed} on the short list, with inputs for VASP: {output / 'short_list'}")
     elif any(row.rivals_known for row in rows):
         lines.append(f"No short list: nothing new is likely to lie --within {rows[0].within:g}")
+    elif all(row.is_partly_oxidised for row in rows):
+        lines.append("No short list: the model's energies of partly oxidised metals lack +U")
     else:
         lines.append("No short list: the reference does not know these crystals' rivals")
     print("\n".join(map(shared.on_one_line, lines)))

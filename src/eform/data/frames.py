@@ -69,11 +69,8 @@ def frame_rows(
             reading.leave_out(name, "no energy, forces or stress")
             continue
         reading.count(name, *has_labels)
-        if (
-            energy is not None
-            and (scale := str(labels.find(SCALE_KEY) or "")) not in reading.scales
-        ):
-            reading.scales.append(scale)
+        if energy is not None:
+            _note_scale(labels, reading)
         group = _group(labels, GROUP_KEYS, reading)
         if group is None and settings.group is None and file.kind not in COLLECTIONS:
             is_named = is_folder or (not is_alone and settings.rules > 1)
@@ -143,6 +140,7 @@ def crystal_rows(
             labels = FrameLabels(entry.atoms, settings, note=reading.note)
             label = _crystal_label(labels, per_cell)
             require(not np.isnan(label), "the label is nan, not a finite number")
+            _note_scale(labels, reading)
             group = _group(labels, ("trajectory",) if settings.rules > 1 else (), reading)
             if group is None and settings.group not in (None, NO_KEY):
                 raise InputError(f"it has no {settings.group}; its keys are {list(labels.values)}")
@@ -169,6 +167,11 @@ def with_forces(row: Row, labels: FrameLabels) -> Row:
         row = row._replace(forces=labels.forces())
         row = row._replace(stress=labels.stress())
     return row
+
+
+def _note_scale(labels: FrameLabels, reading: Reading) -> None:
+    if (scale := str(labels.find(SCALE_KEY) or "")) not in reading.scales:
+        reading.scales.append(scale)
 
 
 def _id(labels: FrameLabels, otherwise: object) -> str:

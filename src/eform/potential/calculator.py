@@ -66,8 +66,8 @@ class Calculator(calculator.Calculator):
     """Energy (eV), forces (eV/Å) and stress (eV/Å³). `results["std"]` is the error bar in eV/atom.
 
     `model` is a name, a model file, a run folder, a list of them to average, or what `eform.load`
-    gave; with none, the default model. `scale` is total, mp2020, mp2019, or own for that of the
-    model's labels; the default is total for `universal`, and own otherwise. `dispersion="d3"` adds
+    gave; with none, the default model. `scale` is total, mp2020, mp2019, or own for the one that
+    it learnt; the default is total for `universal`, and own otherwise. `dispersion="d3"` adds
     van der Waals forces. `engine` is auto, native or torch, and `compile` makes PyTorch's calls
     faster after a minute or so. A model that learnt energies alone gives its derivatives only with
     `untrained_forces`, unless its network is not eform's. `network` is the class of a network of

@@ -161,7 +161,7 @@ class Predictor:
     def evaluate(
         self, crystals: Sequence[Crystal], forces: bool = False, std: bool = True
     ) -> list[Outcome]:
-        """Each crystal's prediction on the labels' scale, or its refusal.
+        """Each crystal's prediction on the networks' scale, or its refusal.
 
         The steps of a relaxation or of dynamics save time by asking for no `std`.
         """
@@ -181,16 +181,16 @@ class Predictor:
         return [refusal or next(remaining) for refusal in refusals]
 
     def scale_for(self, asked: str | None) -> str | None:
-        """The scale that was asked for: None is the model's default, and `own` its labels'."""
+        """The scale that was asked for: None is the model's default, and `own` its networks'."""
         return scales.output_scale(self.target, asked or self.model.default_scale)
 
     def on_scale(self, value: float, crystal: Crystal, scale: str | None) -> float:
-        """A value on `scale`, from the same on the labels' scale."""
+        """A value on `scale`, from the same on the networks' scale."""
         if scale == self.target.scale:
             return value
         if self.dispersion:
             value += dispersion_offsets(self.target.scale, scale)[crystal.numbers].mean()
-        if domain.has_vacuum(crystal) or self._is_partly_oxidised(crystal):  # as in the calculator
+        if domain.has_vacuum(crystal):  # a slab or a molecule gets what the calculator gives it
             offsets = scales.element_offsets(crystal.numbers, self.target.scale, scale)
             return float(value + offsets[crystal.numbers].mean())
         return float(scales.convert(value, crystal, self.target.scale, scale))
@@ -246,7 +246,7 @@ class Predictor:
 
     def _is_partly_oxidised(self, crystal: Crystal) -> bool:
         """A network on the `mixed` scale has learnt no such crystal with +U."""
-        return self.target.scale == "mixed" and scales.oxidation(crystal.numbers) < scales.OXIDISED
+        return self.target.scale == "mixed" and scales.is_partly_oxidised(crystal.numbers)
 
     def _outside_domain(self, crystal: Crystal) -> str | None:
         return domain.outside_domain(crystal, self._calibrations[0])

@@ -59,6 +59,8 @@ def convert(
     if source == target:
         return value
     numbers = crystal.numbers if isinstance(crystal, Crystal) else np.asarray(crystal)
+    if "mixed" in (source, target) and is_partly_oxidised(numbers):  # it has no +U on any scale
+        return value + float(element_offsets(numbers, source, target)[numbers].mean())
     return value + float(_offsets(crystal, source, target)[numbers].mean())
 
 
@@ -80,10 +82,14 @@ def element_offsets(numbers: np.ndarray, source: str | None, target: str | None)
         _offsets(numbers[is_host[numbers]], source, target),
         _offsets(numbers, source, target),
     )
-    if oxidation(numbers) < OXIDISED:
+    if is_partly_oxidised(numbers) or counts[[8, 9]].sum() < DILUTE * counts.max():
         metals = np.flatnonzero(counts * HUBBARD)
         offsets[metals] = [_offsets(np.array([metal]), source, target)[metal] for metal in metals]
     return offsets
+
+
+def is_partly_oxidised(numbers: np.ndarray) -> bool:
+    return oxidation(numbers) < OXIDISED
 
 
 def oxidation(numbers: np.ndarray) -> float:

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from eform.potential.domain import PARTLY_OXIDISED
 from eform.potential.uncertainty import probability_within
 from eform.screening.novelty import Families, Relax, find_duplicates, find_known
 from eform.screening.row import Row
@@ -56,7 +55,7 @@ def selection_bias(energies: Sequence[float], stds: Sequence[float]) -> np.ndarr
 
 def _place(row: Row, hull: Hull) -> None:
     found = hull.stability(row.crystal, row.e_form)
-    if PARTLY_OXIDISED in row.notes:
+    if row.is_partly_oxidised:
         found = Stability(math.nan, {}, found.compounds, no_rank="its energy is without +U")
     row.reference_note = found.note
     row.hull_distance = None if found.no_rank else found.distance

@@ -74,6 +74,10 @@ class Row:
         return self.duplicate_of is None and self.reference_match is None
 
     @property
+    def is_partly_oxidised(self) -> bool:
+        return domain.PARTLY_OXIDISED in self.notes
+
+    @property
     def out_of_domain(self) -> bool:
         """The model has learnt from no crystal like it, so a low energy may be an artefact."""
         return any(note in domain.OUT_OF_DOMAIN for note in self.notes)

@@ -13,7 +13,6 @@ import numpy as np
 from ase.data import covalent_radii
 
 from eform.errors import InputError
-from eform.potential.domain import PARTLY_OXIDISED
 from eform.progress import say, shows_bars
 from eform.relax.options import RelaxOptions
 from eform.screening.job import Job
@@ -151,7 +150,7 @@ class Explorer:
     def _distances(self, found: Mapping[Formula, list[Row]]) -> dict[Formula, float]:
         """Of each formula's lowest crystal, from the hull of the reference and all those."""
         best = {formula: rows[0] for formula, rows in found.items() if rows}
-        best = {one: row for one, row in best.items() if PARTLY_OXIDISED not in row.notes}
+        best = {one: row for one, row in best.items() if not row.is_partly_oxidised}
         finds = [(row.crystal, row.e_form) for row in best.values()]
         hull = Hull(self.hull.reference, finds)
         distances = (hull.stability(*find).distance for find in finds)

@@ -155,6 +155,7 @@ def _content(name: str, content: Any, wanted: Wanted) -> Listing:
 def _data_set(settings: DataSettings, wanted: Wanted) -> Listing:
     data, meaning = open_data(settings), meaning_of(wanted.label)
     require(data.target.is_energy, f"it holds {data.target}, which is no energy")
+    require(not any(data.reading.scales), "it holds frames that a model labelled, not known phases")
     # The demo holds elements alone, which no scale corrects.
     is_known = data.target.scale == "mp2019" or settings.source == "demo"
     scale = "mp2019" if is_known else _scale_of_frames(settings) or meaning.scale

@@ -25,7 +25,6 @@ from eform.defaults import default
 from eform.errors import require
 from eform.network.eform import NetworkSettings
 from eform.potential.model import OWN_KIND
-from eform.potential.scales import SCALES
 from eform.structure.neighbors import GraphSettings
 
 # The names that a step's batch and the history have for their own parts.
@@ -213,7 +212,10 @@ class RunSettings:
         is_fold = type(self.fold) is int and self.fold in range(FOLDS)
         require(is_fold or self.fold == "all", f"fold must be 0 to 4, or all, not {self.fold}")
         require(bool(self.init_from) or not self.replay.enabled, "replay needs init_from")
-        require(self.learn_scale in (None, *SCALES), f"learn_scale is one of {', '.join(SCALES)}")
+        require(
+            self.learn_scale in (None, "mixed", "mp2019", "mp2020"),
+            "learn_scale is mp2019, mp2020, or mixed for total energies",
+        )
         for name in self.sources:
             is_free = name.isidentifier() and name not in RESERVED_NAMES
             require(is_free, f"a source cannot be named {name}: choose another word")

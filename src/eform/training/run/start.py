@@ -65,8 +65,7 @@ def prepare(plan: Plan) -> Start:
     settings, data, split = plan.settings, plan.data, plan.split
     target = fit_target(data.target, data.table, split.train)
     if scale := settings.learn_scale:
-        scale = "mixed" if scale == "total" != data.target.scale else scale
-        target = Target("energy" if scale in TOTALS else "e_form", scale=scale)
+        target = Target("energy" if scale == "mixed" else "e_form", scale=scale)
     shifts = scale_shifts(data, target.scale)
     table = on_scale(data, shifts)
     graphs: GraphCache | EdgeLists
