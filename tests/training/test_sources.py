@@ -259,7 +259,7 @@ def test_the_universal_recipe_is_one_command(tmp_path, random_model_path):
     command += [f"init_from={random_model_path}", "schedule.length=3", f"run_dir={tmp_path}"]
     assert run("train", [*command, "teacher.batch_atoms=32", "trainer.validations=1"]) == 0
     model, last = read_model(tmp_path), read_csv(tmp_path / "fold_0/history.csv")[-1]
-    assert (model.target.scale, model.default_scale) == ("total", "mp2020")
+    assert (model.target.scale, model.default_scale) == ("mixed", "mp2020")
     assert model.provenance["forces_from"] == ["teacher", "sources"]
     assert float(last["teacher_energy_mae"]) < 1
     assert float(last["teacher_relative_mae"]) > 0 and float(last["val_dft_force_mae"]) > 0
