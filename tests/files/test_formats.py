@@ -1,24 +1,26 @@
-import gzip
 import re
 import subprocess
 import sys
-import zipfile
 
 import ase.db
 import numpy as np
 import pytest
 from ase.build import bulk
-from ase.units import Bohr, Rydberg
+from ase.units import Bohr
 from pymatgen.core import Structure
 from pymatgen.io.pwscf import PWInput
+from sample_files import (
+    CELL,
+    OUTPUTS,
+    POSCAR,
+    assert_caesium_bromide,
+    outcar,
+)
 
 from eform.errors import InputError
-from eform.io import content
 from eform.io.fixed import fixed_flags
-from eform.io.reader import read_file, read_one, read_paths
+from eform.io.reader import read_file, read_one
 
-CELL = "title\n1.0\n4 0 0\n0 4 0\n0 0 4\n"
-POSCAR = CELL + "Cs Br\n1 1\nDirect\n0 0 0\n.5 .5 .5\n"
 PW_INPUT = """&system
   ibrav={}, nat=2, ntyp=2
 /
@@ -47,84 +49,6 @@ HKLF 4
 END
 Q1 1 0.2 0.2 0.2 11.0 0.05
 """
-STEPS = [(1.8, -5.0), (2.0, -6.0)]  # the anion's x in Å, and the energy in eV
-
-
-def vasprun():
-    def varray(name, rows):
-        vectors = "".join(f"<v>{x} {y} {z}</v>\n" for x, y, z in rows)
-        return f'<varray name="{name}">{vectors}</varray>\n'
-
-    def structure(x, name=""):
-        cell = f"<crystal>{varray('basis', 4 * np.eye(3))}</crystal>"
-        sites = varray("positions", [(0, 0, 0), (x / 4, 0.5, 0.5)])
-        return f"<structure{name}>{cell}{sites}</structure>"
-
-    text = '<modeling><kpoints><varray name="kpointlist"/></kpoints><atominfo><array name="atoms">'
-    text += "<set><rc><c>Cs</c></rc><rc><c>Br</c></rc></set></array></atominfo>"
-    text += structure(STEPS[0][0], ' name="initialpos"')
-    for x, value in STEPS:
-        terms = "".join(f'<i name="{name}">{value}</i>' for name in ("e_fr_energy", "e_0_energy"))
-        energy = f"<energy>{terms}</energy>"
-        forces = varray("forces", [(x - 2, 0, 0), (2 - x, 0, 0)])
-        text += f"<calculation><scstep>{energy}</scstep>{structure(x)}{forces}{energy}"
-        text += "</calculation>"
-    return text + "</modeling>"
-
-
-def outcar():
-    text = " POTCAR: PAW_PBE Cs_sv 2005\n POTCAR: PAW_PBE Br 2000\n" * 2
-    text += " ions per type = 1 1\n ISPIN = 1\n k-points NKPTS = 1 number of bands NBANDS= 8\n"
-    text += " k-points in reciprocal lattice and weights:\n 0 0 0 1\n\n"
-    for step, (x, energy) in enumerate(STEPS, 1):
-        text += f"""--- Iteration {step}( 1) ---
- direct lattice vectors reciprocal lattice vectors
- 4 0 0 .25 0 0\n 0 4 0 0 .25 0\n 0 0 4 0 0 .25
- POSITION                                       TOTAL-FORCE (eV/Angst)
- ---\n 0 0 0 {x - 2} 0 0\n {x} 2 2 {2 - x} 0 0\n ---
-  FREE ENERGIE OF THE ION-ELECTRON SYSTEM (eV)
-  ---\n  free  energy   TOTEN  = {energy} eV\n
-  energy  without entropy= {energy}  energy(sigma->0) = {energy}
-"""
-    return text + " General timing and accounting\n"
-
-
-def pw_output():
-    text = f"""     Program PWSCF v.7.2 starts
-     number of atoms/cell      = 2
-     number of atomic types    = 2
-     celldm(1)= {4 / Bohr}
-     crystal axes: (cart. coord. in units of alat)
-       a(1) = ( 1 0 0 )\n       a(2) = ( 0 1 0 )\n       a(3) = ( 0 0 1 )
-     site n.     atom                  positions (alat units)
-         1           Cs  tau(   1) = (   0.0   0.0   0.0  )
-         2           Br  tau(   2) = (   {STEPS[0][0] / 4}   0.5   0.5  )
-"""
-    for step, (x, energy) in enumerate(STEPS):
-        text += f"ATOMIC_POSITIONS (angstrom)\nCs 0 0 0\nBr {x} 2 2\n" * step
-        text += f"!    total energy = {energy / Rydberg} Ry\n"
-        text += "     Forces acting on atoms (cartesian axes, Ry/au):\n\n"
-        for atom, force in ((1, x - 2), (2, 2 - x)):
-            text += f"     atom {atom} type {atom} force = {force * Bohr / Rydberg} 0 0\n"
-    return text + "\nJOB DONE.\n"
-
-
-OUTPUTS = {"vasprun.xml": vasprun(), "OUTCAR": outcar(), "relax.out": pw_output()}
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(name, text):
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return save
-
-
-def assert_caesium_bromide(atoms):
-    assert list(atoms.symbols) == ["Cs", "Br"]
-    np.testing.assert_allclose(atoms.cell, 4 * np.eye(3), atol=1e-5)
-    np.testing.assert_allclose(atoms.positions, [[0, 0, 0], [2, 2, 2]], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -254,20 +178,6 @@ def test_training_frames_need_no_cell(saved):
     assert "not a number" in str(broken.error)
 
 
-def test_a_runs_folder_gives_its_last_structure_once(tmp_path, saved):
-    def names():
-        return [entry.source.removeprefix(f"{tmp_path}/") for entry in read_paths([tmp_path])]
-
-    for name, text in {**OUTPUTS, "slurm.out": "done"}.items():
-        saved(name, text)
-    assert names() == ["relax.out", "vasprun.xml"]
-    saved("CONTCAR", POSCAR)
-    assert names() == ["CONTCAR", "relax.out"]
-    saved("read_outcar.ipynb", "{}")
-    saved("old_outcar.txt", " vasp.6.4.2\n executed on LinuxIFC\n" + outcar())
-    assert names() == ["CONTCAR", "old_outcar.txt", "relax.out"]
-
-
 @pytest.mark.parametrize("name", ["ase.res", "ase.pwi", "pymatgen.res", "pymatgen.mcif", "pw.in"])
 def test_what_ase_and_pymatgen_write(tmp_path, name):
     atoms = bulk("ZnO", "wurtzite", 3.25, c=5.2, u=0.38)
@@ -286,43 +196,6 @@ def test_what_ase_and_pymatgen_write(tmp_path, name):
     np.testing.assert_allclose(*distances, atol=1e-4)
 
 
-def test_a_zip_is_read_as_a_folder(tmp_path, monkeypatch):
-    with zipfile.ZipFile(path := tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("set/POSCAR.gz", gzip.compress(POSCAR.encode()))
-        archive.writestr("set/bad.cif", "")
-        archive.writestr("set/relax.out", pw_output())
-        for ignored in ("__MACOSX/set/._bad.cif", "notes.txt"):
-            archive.writestr(ignored, " " * 20_000)
-    good, bad, run = read_file(path)
-    assert (good.source, bad.source) == (f"{path}/set/POSCAR.gz", f"{path}/set/bad.cif")
-    assert str(bad.error) == "the file is empty"
-    assert_caesium_bromide(good.atoms)
-    assert_caesium_bromide(run.atoms)
-    monkeypatch.setattr(content, "MAX_FILE_BYTES", 10_000)
-    assert ["more than 10,000 bytes" in str(entry.error) for entry in read_file(path)] == [True]
-
-
-def test_a_zip_beside_a_loose_file_is_read_and_one_inside_a_zip_refused(tmp_path, saved):
-    saved("POSCAR", POSCAR)
-    with zipfile.ZipFile(tmp_path / "more.zip", "w") as archive:
-        archive.writestr("a.vasp", POSCAR)
-        archive.writestr("inner.zip", "packed")
-    with zipfile.ZipFile(tmp_path / "plots.zip", "w") as archive:
-        archive.writestr("a.png", "picture")
-    loose, packed, inner = read_paths([tmp_path])
-    assert loose.atoms == packed.atoms
-    assert isinstance(inner.error, InputError)
-    assert "archive inside an archive" in str(inner.error)
-
-
-def test_a_folder_that_windows_packed(tmp_path):
-    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
-        archive.writestr("POSCARs\\CONTCAR", POSCAR)
-        for skipped in ("", "OUTCAR", "notes.txt", "Thumbs.db", ".old\\a.cif"):
-            archive.writestr(f"POSCARs\\{skipped}", "")
-    assert [entry.source for entry in read_file(path)] == [f"{path}/POSCARs/CONTCAR"]
-
-
 def test_a_users_key_may_be_spelt_like_one_of_extended_xyz(tmp_path):
     atoms = bulk("Cu")
     atoms.info = {"lattice": "fcc", "properties": "soft", "note": "x:1 z:3, PBC = on"}
@@ -330,24 +203,9 @@ def test_a_users_key_may_be_spelt_like_one_of_extended_xyz(tmp_path):
     assert read_one(tmp_path / "a.xyz").info == atoms.info
 
 
-def test_a_linked_folder_is_read_once(tmp_path, saved):
-    saved("POSCAR", POSCAR)
-    (tmp_path / "set").mkdir()
-    (tmp_path / "set" / "link").symlink_to(tmp_path)
-    assert [entry.source for entry in read_paths([tmp_path / "set"])] == [
-        f"{tmp_path}/set/link/POSCAR"
-    ]
-
-
 def test_a_databases_keys_come_with_its_rows(tmp_path):
     ase.db.connect(tmp_path / "a.db").write(bulk("Cu"), e_form=-0.5)
     assert read_one(tmp_path / "a.db").info == {"e_form": -0.5}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-def test_a_latin_1_name_can_be_printed(tmp_path, saved):
-    saved("caf\udce9.vasp", POSCAR)
-    assert [entry.source for entry in read_paths([tmp_path])] == [f"{tmp_path}/caf\\xe9.vasp"]
 
 
 def test_a_poscar_and_a_cif_need_no_slow_import(tmp_path, saved):
