@@ -8,7 +8,7 @@ from eform.data.reading import errors_in
 from eform.defaults import default
 from eform.errors import require
 from eform.io.units import unit_size
-from eform.potential.target import ENERGY_UNIT, Target
+from eform.potential.target import ENERGY_UNIT, TOTALS, Target
 
 NO_KEY = "none"
 # Where yz, xz and xy stand among six numbers.
@@ -146,7 +146,7 @@ class DataSettings:
         )
         scale = self.scale or ("mp2019" if is_mp2019 else "total" if per_cell else "own")
         require(scale == "mp2019" or not is_mp2019, "Matbench's labels are on the mp2019 scale")
-        name = "energy" if scale in ("total", "mixed") else "e_form"
+        name = "energy" if scale in TOTALS else "e_form"
         return Target(name, ENERGY_UNIT, self.pooling or "mean", scale)
 
 

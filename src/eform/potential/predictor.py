@@ -21,7 +21,7 @@ from eform.potential.error_model import ErrorModel
 from eform.potential.file import ModelPath, read_model
 from eform.potential.model import Model, Weights
 from eform.potential.seen import was_seen
-from eform.potential.target import Target
+from eform.potential.target import TOTALS, Target
 from eform.potential.uncertainty import (
     NO_STD_OF_CLASS,
     OLDER_MODEL,
@@ -197,7 +197,7 @@ class Predictor:
 
     def quantity(self, scale: str | None) -> str:
         """The name of the values in a table."""
-        is_formation = self.target.scale in scales.TOTALS and scale not in scales.TOTALS
+        is_formation = self.target.scale in TOTALS and scale not in TOTALS
         return "e_form" if is_formation or self.model.stated_scale else self.target.name
 
     def require_forces(self, purpose: str) -> None:

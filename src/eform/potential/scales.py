@@ -16,11 +16,10 @@ from ase.data import atomic_numbers, chemical_symbols
 from eform.errors import InputError, require
 from eform.potential.corrections import chemistry_of, element_corrections
 from eform.potential.reference_data import by_number, table
-from eform.potential.target import Target
+from eform.potential.target import TOTALS, Target
 from eform.structure.record import MAX_ATOMIC_NUMBER, Crystal
 
 SCALES = ("mp2019", "mp2020", "total")
-TOTALS = ("total", "mixed")
 CONVERTIBLE = (*SCALES, "mixed")
 UNSTATED = (
     "the model's labels are on an unstated energy scale, which cannot be converted: train it "

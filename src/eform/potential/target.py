@@ -10,6 +10,7 @@ from eform.errors import InputError, require
 POOLINGS = ("mean", "sum", "learnt")
 # `own` is the scale of a user's labels, which cannot be converted to another.
 SCALES = ("mp2019", "mp2020", "total", "mixed", "own")
+TOTALS = ("total", "mixed")
 ENERGY_UNIT = "eV/atom"
 
 

@@ -10,7 +10,8 @@ from ase.data import atomic_numbers, chemical_symbols
 
 from eform.errors import InputError, require
 from eform.potential.corrections import hubbard_metals
-from eform.potential.scales import SCALES, TOTALS, convert, elemental_energies
+from eform.potential.scales import SCALES, convert, elemental_energies
+from eform.potential.target import TOTALS
 from eform.thermo.references.record import ELEMENTS, Reference, System, symbols_of
 
 # Uncorrected GGA and GGA+U energies cannot share a hull, so a screen on `total` builds it here.

@@ -77,7 +77,7 @@ def _elements(model: Model, plan: Plan, start: Start, drift: float | None) -> li
     same_references = model.reference_energies is base.reference_energies
     if drift is None:
         cause = "replay.enabled=true may keep them"
-    elif base.target.scale == "mixed" != model.target.scale:
+    elif base.target.scale == "mixed" and model.target.scale != "mixed":
         cause = "it knows them on its own scale alone, which data.scale and learn_scale=mixed keep"
     elif (len(scales) > 1 and "own" not in scales) or not same_references:
         cause = "it knows them on another energy scale alone"

@@ -15,8 +15,8 @@ from eform.errors import require
 from eform.labelling.shards import teachers
 from eform.network.eform import Network
 from eform.potential.model import OWN_KIND, Model
-from eform.potential.scales import SCALES, TOTALS, elemental_energies
-from eform.potential.target import Target
+from eform.potential.scales import SCALES, elemental_energies
+from eform.potential.target import TOTALS, Target
 from eform.structure.record import MAX_ATOMIC_NUMBER
 from eform.training.batches.edges import EdgeLists
 from eform.training.batches.energies import (
