@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms, units
-from ase.build import add_adsorbate, bulk, fcc111, molecule
+from ase.build import add_adsorbate, bcc110, bulk, fcc111, molecule
 from ase.collections import dcdft
 from ase.optimize import BFGS
 
 COMPUTED = Path(__file__).parent / "results" / "textbook_pbe.json"
+FACES = {"Pt": (fcc111, 3.97), "Ni": (fcc111, 3.52), "Fe": (bcc110, 2.83)}
 THZ = units.second / 1e12 / (2 * np.pi)  # for an angular frequency in ASE's units
 
 
@@ -33,9 +34,12 @@ def oxidation(fuel: str, product: str, calculator: Any) -> float:
     return sum(share * gas_energy(name, calculator) for name, share in shares.items())
 
 
-def adsorption(adsorbate: Atoms, site: str, height: float, gas: str, calculator: Any) -> float:
-    """On 2×2×3 Pt(111), by the adsorbate's first atom, against the same atoms of the gas."""
-    slab = fcc111("Pt", (2, 2, 3), a=3.97, vacuum=9.0, periodic=True)
+def adsorption(
+    adsorbate: Atoms, metal: str, site: str, height: float, gas: str, calculator: Any
+) -> float:
+    """On a 2×2×3 slab, by the adsorbate's first atom, against the same atoms of the gas."""
+    face, a = FACES[metal]
+    slab = face(metal, (2, 2, 3), a=a, vacuum=9.0, periodic=True)
     covered = slab.copy()
     add_adsorbate(covered, adsorbate, height, site)
     free = gas_energy(gas, calculator) * len(adsorbate) / len(molecule(gas))
@@ -120,10 +124,16 @@ CASES = {
     "H₂ + ½O₂ → H₂O, eV": Case(partial(oxidation, "H2", "H2O"), -2.5, 0.3),
     "CO + ½O₂ → CO₂, eV": Case(partial(oxidation, "CO", "CO2"), -3.3, 0.3),
     "CO on top of Pt(111), eV": Case(
-        partial(adsorption, CO, "ontop", 1.85, "CO"), -1.7, 0.25, False
+        partial(adsorption, CO, "Pt", "ontop", 1.85, "CO"), -1.7, 0.25, False
     ),
     "H in the fcc hollow of Pt(111), eV": Case(
-        partial(adsorption, Atoms("H"), "fcc", 0.9, "H2"), -0.45, 0.25, False
+        partial(adsorption, Atoms("H"), "Pt", "fcc", 0.9, "H2"), -0.45, 0.25, False
+    ),
+    "O in the fcc hollow of Ni(111), eV": Case(
+        partial(adsorption, Atoms("O"), "Ni", "fcc", 1.15, "O2"), -2.3, 0.25, False
+    ),
+    "CO on top of Fe(110), eV": Case(
+        partial(adsorption, CO, "Fe", "ontop", 1.77, "CO"), -1.9, 0.25, False
     ),
     "silicon's optical phonon, THz": Case(partial(optical_phonon, "Si", 5.469), 15.1, 0.75),
     "diamond's optical phonon, THz": Case(partial(optical_phonon, "C", 3.572), 38.9, 1.95),
