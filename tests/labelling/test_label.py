@@ -34,7 +34,7 @@ from eform.labelling.shards import (
     teachers,
 )
 from eform.potential.ase_potential import Potential
-from eform.potential.named import file_hash, find_named
+from eform.potential.named import NAMED, file_hash, find_named
 from eform.structure.record import as_crystal
 
 REBUILT = SHARED / "data" / "mp_e_form_rebuilt.parquet"
@@ -198,6 +198,22 @@ def test_a_students_relaxations_are_labelled_by_the_teacher(folder, tmp_path):
         assert row.forces == pytest.approx(Soft().get_forces(atoms), abs=0.02)
     record = Shard.read(shard_paths([tmp_path])[0]).record
     assert record["student"]["weights_sha256"] == file_hash(find_named("matbench"))
+
+
+def test_labelling_goes_on_with_the_model_that_a_name_meant(folder, tmp_path, monkeypatch):
+    data = ["data=file", f"data.path={folder / 'alloys.parquet'}", f"out_dir={tmp_path}"]
+    models = ["potential=eform", "model=universal", "student=universal", "mix.student=1"]
+    command = [*data, *models, "frames=12", "shard_frames=6"]
+    assert run("label", command) == 0
+    last = shard_paths([tmp_path])[-1]
+    first = Shard.read(last)
+    last.unlink()
+    released = NAMED["universal"]
+    later = released._replace(path=find_named("matbench"), earlier=(released.path,))
+    monkeypatch.setitem(NAMED, "universal", later)
+    assert run("label", command) == 0
+    assert Shard.read(last).record == first.record
+    np.testing.assert_equal(Shard.read(last).arrays, first.arrays)
 
 
 def test_a_student_without_forces_is_refused(folder, tmp_path):

@@ -40,7 +40,11 @@ def label(config: DictConfig) -> None:
     frames = typed(run.LabelSettings, OmegaConf.masked_copy(config, frame_keys))
     other_keys = [str(key) for key in config if key not in frame_keys]
     settings = typed(Settings, OmegaConf.masked_copy(config, other_keys))
-    teacher = open_potential(settings.potential, settings.model, note=settings.note)
+    out_dir = settings.out_dir.expanduser()
+    stored = run.stored_record(out_dir)
+    teacher = open_potential(
+        settings.potential, settings.model, stored=stored.get("teacher"), note=settings.note
+    )
     student = {"_target_": "eform.Calculator", "model": settings.student}
     if export := settings.export and settings.export.expanduser():
         check_export(export)
@@ -55,8 +59,10 @@ def label(config: DictConfig) -> None:
         data,
         frames,
         teacher,
-        settings.out_dir.expanduser(),
-        student=open_potential({"name": "eform", "calculator": student})
+        out_dir,
+        student=open_potential(
+            {"name": "eform", "calculator": student}, stored=stored.get("student")
+        )
         if settings.student
         else None,
         excluded=[atoms.numbers for _, atoms in read_structures(_listed(settings.exclude))],

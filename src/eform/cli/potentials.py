@@ -22,9 +22,16 @@ def own_class(network: dict[str, Any]) -> str | None:
 
 
 def open_potential(
-    config: dict[str, Any], model: Any = None, network: str | None = None, **notes: str
+    config: dict[str, Any],
+    model: Any = None,
+    network: str | None = None,
+    stored: dict[str, Any] | None = None,
+    **notes: str,
 ) -> Potential:
-    """`model` and `network` are the command's own. The record names files without their folders."""
+    """`model` and `network` are the command's own. The record names files without their folders.
+
+    `stored` is the record of work that is being resumed: a name then means the model it began with.
+    """
     calculator = config["calculator"]
     arguments = {key: _file_name(value) for key, value in calculator.items() if key != "device"}
     record = {"name": str(config["name"]), "calculator": arguments, **notes}
@@ -33,10 +40,13 @@ def open_potential(
         from eform.potential.named import file_hash
 
         named = calculator.get("model")
-        paths = [find_model(each) for each in (named if isinstance(named, list) else [named])]
+        hashes = iter(((stored or {}).get("weights_sha256") or "").split("+"))
+        members = named if isinstance(named, list) else [named]
+        paths = [find_model(each, next(hashes, None)) for each in members]
         record["weights_sha256"] = "+".join(map(file_hash, paths))
         # Scoring and labelling need the model as it was trained, whatever users get by default.
         calculator = {"scale": "own", "untrained_forces": True, "network": network} | calculator
+        calculator["model"] = list(map(str, paths)) if members is named else str(paths[0])
     elif network or (model is not None and model not in calculator.values()):
         raise InputError(
             "model= is for potential=eform, as is network=; see potential.calculator for others"

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -129,6 +130,14 @@ def label(
                 except Timeout:
                     log.info("Another process is labelling %s", path)
     return sorted(out_dir.glob(PATTERN))
+
+
+def stored_record(folder: Path) -> dict[str, Any]:
+    """The record of the folder's first shard that can be read, if there is one."""
+    for path in sorted(folder.glob(PATTERN)):
+        with suppress(DamagedShard):
+            return Shard.read(path).record
+    return {}
 
 
 def _job(
