@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 from ase.units import GPa, Rydberg
-from files.test_formats import outcar, pw_output, vasprun
+from sample_files import outcar, pw_output, vasprun
 
 from eform import InputError
 from eform.data.sources import DataSettings, open_data

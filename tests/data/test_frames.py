@@ -11,7 +11,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.stress import voigt_6_to_full_3x3_stress
 from ase.units import Bohr, GPa, Hartree, Rydberg
-from files.test_formats import OUTPUTS, STEPS
+from sample_files import OUTPUTS, STEPS
 from support import random_crystal, random_model, toy_rows, write_parquet
 
 import eform
