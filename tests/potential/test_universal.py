@@ -1,4 +1,4 @@
-"""The packaged `universal` on cases that users try first. The values are PBE's, and loosely held."""
+"""The packaged `universal` on cases that users try first. The values are PBE's."""
 
 import numpy as np
 import pytest

@@ -31,8 +31,8 @@ NAMED = {
         FOLDER / "universal.safetensors",
         (FOLDER / "earlier/universal_1.safetensors",),
         "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
-        "MAE 15.6 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
-        "seen; median force MAE 0.23 eV/Å on hot cells",
+        "MAE 13.2 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
+        "seen; median force MAE 0.18 eV/Å on hot cells",
     ),
     "bulk_modulus": NamedModel(
         FOLDER / "bulk_modulus.safetensors",
