@@ -5,8 +5,8 @@ defaults:
   - universal
 
 graph: {neighbors: 18}
-model: {blocks: 3, width: 96, edge_width: 32}
-schedule: {length: 40000}
-optimizer: {lr: 0.004, weight_decay: 0.02, batch_nodes: 256}
-teacher: {energy_weight: 1.0, force_weight: 1.4, virial_weight: 0.4, relative_weight: 0.15}
+model: {blocks: 3, width: 80, edge_width: 32}
+schedule: {length: 30000}
+optimizer: {lr: 0.004, weight_decay: 0.02, batch_nodes: 160}
+teacher: {batch_atoms: 768, energy_weight: 1.0, force_weight: 1.4, virial_weight: 0.4, relative_weight: 0.15}
 trainer: {validations: 20}
