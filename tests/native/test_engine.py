@@ -93,12 +93,13 @@ def assert_agreement(network, graph, crystals):
     engine = native_engine(network, graph)
     found = zip(engine.evaluate(crystals, True), engine.evaluate(crystals), exact, strict=True)
     for crystal, (ours, energy_only, theirs) in zip(crystals, found, strict=True):
-        assert ours.energies.mean() == pytest.approx(theirs.energies.mean(), abs=1e-5)
+        # `rel` is for crushed cells, of over 20 eV/atom, where float32 itself is that coarse.
+        assert ours.energies.mean() == pytest.approx(theirs.energies.mean(), abs=1e-5, rel=1e-6)
         assert ours.energies == pytest.approx(theirs.energies, abs=5e-5)
         assert ours.features == pytest.approx(theirs.features, abs=1e-4)
         assert ours.forces == pytest.approx(theirs.forces, abs=1e-4)
         volume = crystal.volume or 10 * len(crystal)
-        assert ours.virial / volume == pytest.approx(theirs.virial / volume, abs=1e-5)
+        assert ours.virial / volume == pytest.approx(theirs.virial / volume, abs=1e-5, rel=3e-6)
         assert np.array_equal(energy_only.energies, ours.energies)
     assert any(np.abs(one.virial).max() > 1e-3 for one in exact)
 

@@ -31,7 +31,7 @@ NAMED = {
         FOLDER / "universal.safetensors",
         (FOLDER / "earlier/universal_1.safetensors",),
         "relaxation, phonons, moduli, defects and dynamics; its forces are model-labelled",
-        "MAE 13.2 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teacher has "
+        "MAE 13.2 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teachers have "
         "seen; median force MAE 0.18 eV/Å on hot cells",
     ),
     "bulk_modulus": NamedModel(
