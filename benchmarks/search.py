@@ -6,7 +6,8 @@ known     screens crystals of the reference, as they are and disturbed: is any c
 effort    times the command at efforts of 1 and 10, and kills and resumes it
 
 The first two keep each case as it ends, and go on where they stopped. `--count 0` only prints
-what is kept. `--tuning` takes other cases, for choosing settings.
+what is kept. `--part 1 2` and `--part 2 2` share the cases between two processes. `--tuning` takes
+other cases, for choosing settings.
 """
 
 import argparse
@@ -77,7 +78,8 @@ class Bench:
         options = self.options
         name = f"{options.task}-{self.source.hash()[:8]}-effort_{options.effort:g}.jsonl"
         kept = Kept((options.tuning or RESULTS / "search") / name)
-        for key in list(cases)[: options.count]:
+        first, parts = options.part
+        for key in list(cases)[first - 1 : options.count : parts]:
             print(key, kept.get(key, lambda key=key: run(cases[key])), flush=True)
         return pd.DataFrame.from_dict(kept.results, orient="index")
 
@@ -258,6 +260,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, help="of cases")
     parser.add_argument("--effort", type=float, default=1.0)
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--part", type=int, nargs=2, default=[1, 1], metavar=("I", "OF"))
     parser.add_argument("--teacher", type=Path, help="Nequix's .nqx file, for `formulas`")
     parser.add_argument("--target", default="BaZrS3", help="for `effort`")
     parser.add_argument("--tuning", type=Path, metavar="FOLDER", help="keeps its results there")
