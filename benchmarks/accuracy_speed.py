@@ -52,9 +52,10 @@ def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dft", type=Path, required=True, help="as for potentials.py")
-    parser.add_argument("--potentials", nargs="+", default=["universal", *PEERS])
+    parser.add_argument("--potentials", nargs="+", default=["universal", "fast", *PEERS])
     parser.add_argument("--nep89", help="the path of nep89.txt; see calculator_scaling.py")
     parser.add_argument("--timed", type=int, default=30, help="cells")
+    parser.add_argument("--rounds", type=int, default=5, help="the median counts")
     parser.add_argument("--output", type=Path, default=Path("docs/accuracy_speed.png"))
     kept = argparse.Namespace(notes=set(), compute_peers=False, relax_ions=False)
     kept.supercell = kept.picoseconds = None
@@ -65,17 +66,22 @@ def main() -> None:
     known = [atoms for atoms in cells if np.isin(atoms.numbers, potentials.ELEMENTS).all()]
     timed = [known[i] for i in np.random.default_rng(0).permutation(len(known))[: options.timed]]
     sets = {"hot": cells, "near_minima": ase.io.read(options.dft / "near_minima.extxyz.gz", ":")}
-    rows = {}
-    for name in options.potentials:
+    rivals, errors = {name: calculator(name) for name in options.potentials}, {}
+    for name in rivals:
         found = (potentials.results(name, *check, options) for check in sets.items())
-        errors = [np.median([np.inf if one is None else one for one in each]) for each in found]
-        with threadpool_limits(1):
-            rows[name] = microseconds_an_atom(calculator(name), timed), *errors
-    if options.nep89:
-        nep = calculator_of(options.nep89, is_nep=True)
-        with threadpool_limits(1):
+        errors[name] = [np.median([np.inf if e is None else e for e in each]) for each in found]
+    with threadpool_limits(1):
+        if options.nep89:
+            nep = rivals["NEP89"] = calculator_of(options.nep89, is_nep=True)
             found = ([properties.force_error(one, nep) for one in each] for each in sets.values())
-            rows["NEP89"] = microseconds_an_atom(nep, timed), *map(np.median, found)
+            errors["NEP89"] = [np.median(each) for each in found]
+        # In turns, so that a slow spell of the machine cannot fall on one of them alone.
+        times = [
+            [microseconds_an_atom(rival, timed) for rival in rivals.values()]
+            for _ in range(options.rounds)
+        ]
+    medians = zip(rivals, np.median(times, axis=0), strict=True)
+    rows = {name: (microseconds, *errors[name]) for name, microseconds in medians}
     print("| potential | µs an atom | median force MAE on hot cells, eV/Å | near minima |")
     for name, (microseconds, hot, near_minima) in rows.items():
         print(f"| {name} | {microseconds:,.0f} | {hot:.3f} | {near_minima:.3f} |")

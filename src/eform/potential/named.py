@@ -34,6 +34,12 @@ NAMED = {
         "MAE 13.2 meV/atom on the test rows of fold 0 of rebuilt Matbench, which its teachers have "
         "seen; median force MAE 0.18 eV/Å on hot cells",
     ),
+    "fast": NamedModel(
+        FOLDER / "fast.safetensors",
+        (),
+        "long or large dynamics: a small student of universal, which is more accurate",
+        "median force MAE 0.21 eV/Å on hot cells",
+    ),
     "bulk_modulus": NamedModel(
         FOLDER / "bulk_modulus.safetensors",
         (),
