@@ -39,7 +39,8 @@ def draw(points: dict[str, tuple[float, float]], path: Path) -> None:
     for name, point in points.items():
         is_ours = name not in (*PEERS, "NEP89")
         axes.plot(*point, "o", ms=9, color="C0" if is_ours else "0.45")
-        label, height = f"eform {name}" if is_ours else name, -17 if name == "SevenNet-0" else 9
+        label = f"eform {name}" if is_ours else name
+        height = -17 if name in ("SevenNet-0", "universal") else 9
         axes.annotate(label, point, (0, height), textcoords="offset points", ha="center")
     times, errors = zip(*points.values(), strict=True)
     axes.set(xscale="log", xlim=(min(times) / 3, max(times) * 3), ylim=(0, 1.25 * max(errors)))
