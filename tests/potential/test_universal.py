@@ -1,4 +1,4 @@
-"""The packaged `universal` on cases that users try first. The values are PBE's."""
+"""`universal` and `fast` on cases that users try first. The values are PBE's."""
 
 import numpy as np
 import pytest
@@ -12,17 +12,17 @@ from eform.potential import named
 pytestmark = pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
 
 
-@pytest.fixture(scope="module")
-def calculator():
-    return eform.Calculator()
+@pytest.fixture(scope="module", params=[None, "fast"])
+def calculator(request):
+    return eform.Calculator(request.param)
 
 
 def gas(name, calculator):
     return calculator.get_potential_energy(molecule(name, vacuum=7.0, pbc=True))
 
 
-def test_it_knows_the_noble_gases():
-    model = eform.load()
+def test_it_knows_the_noble_gases(calculator):
+    model = calculator.predictor
     assert len(model.model.elements) == 89
     assert set(model.model.elements) >= NOBLE_GASES - {86}
     assert model.predict(bulk("Ar", a=5.95))[0] == pytest.approx(0, abs=0.03)
@@ -59,10 +59,21 @@ def test_caesium_has_a_minimum(calculator):
     assert pressed > 0 > stretched
 
 
-def test_nickel_prefers_fcc(calculator):
+def test_nickel_prefers_fcc():
+    calculator = eform.Calculator()
     hcp = bulk("Ni", "hcp", a=3.52 / np.sqrt(2))
     energies = [calculator.get_potential_energy(one) / len(one) for one in (bulk("Ni"), hcp)]
     assert energies[0] < energies[1]
+
+
+def test_fast_follows_universal_in_a_hot_crystal():
+    atoms = bulk("MgO", "rocksalt", 4.25, cubic=True) * 2
+    atoms.rattle(0.15, seed=0)
+    student, teacher = eform.Calculator("fast"), eform.Calculator()
+    gap = student.get_potential_energy(atoms) - teacher.get_potential_energy(atoms)
+    assert abs(gap) < 0.02 * len(atoms)
+    forces = teacher.get_forces(atoms)
+    assert np.abs(student.get_forces(atoms) - forces).mean() < 0.1 * np.abs(forces).mean()
 
 
 def test_work_that_began_with_the_first_universal_goes_on_with_it():
