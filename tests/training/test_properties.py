@@ -27,7 +27,7 @@ from eform.structure.neighbors import GraphSettings
 from eform.structure.record import Prediction, as_crystal
 from eform.training.config.settings import SpringSettings
 from eform.training.eform_network.priors import add_priors, fold_priors
-from eform.training.losses.pooling import FIRST_SHARPNESS, pooled
+from eform.training.losses.pooling import FIRST_SHARPNESS, floored, pooled
 from eform.training.run.fold import train_fold
 
 
@@ -65,6 +65,17 @@ def test_an_interval_stops_where_the_property_does(kind, low):
     bar = error_bar(Prediction(value=0.1, std=1.0), target)
     assert (bar["low"], bar["high"]) == pytest.approx((low, 0.1 + 1.645), abs=1e-3)
     assert np.isnan(error_bar(Prediction(value=0.1), target)["low"])
+
+
+def test_a_prediction_below_the_floor_is_no_error_for_a_metal_alone():
+    target = Target("gap", "eV", floor=0.0, shift=1.2, spread=1.6)
+    labels = (torch.tensor([0.0, 0.0, 0.4, 0.4]) - 1.2) / 1.6
+    values = ((torch.tensor([-0.5, 0.3, -0.5, 0.3]) - 1.2) / 1.6).requires_grad_()
+    errors = 1.6 * (floored(target, values, labels) - labels).abs()
+    assert errors.tolist() == pytest.approx([0, 0.3, 0.9, 0.1], abs=1e-6)
+    errors.sum().backward()
+    assert values.grad.sign().tolist() == [0, 1, -1, -1]
+    assert floored(replace(target, floor=None), values, labels) is values
 
 
 def test_an_ensemble_learns_a_property_and_names_it(tmp_path):

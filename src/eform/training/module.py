@@ -16,7 +16,7 @@ from eform.training.batches.stream import Batch
 from eform.training.config.settings import RunSettings
 from eform.training.eform_network.compiled import CompiledStep
 from eform.training.losses.errors import class_term, frame_errors, label_term, repulsion_error
-from eform.training.losses.pooling import pooled, typical_slope
+from eform.training.losses.pooling import floored, pooled, typical_slope
 from eform.training.optim.optimizer import MuonAdamW
 from eform.training.optim.schedule import Schedule
 from eform.training.passes import Passes
@@ -123,6 +123,7 @@ class TrainingModule(LightningModule):
                 term = class_term(self._target.spread * values, graph)
                 parts.append(term.weighted)
             else:
+                values = floored(self._target, values, graph.label)
                 term = label_term(values, graph, self.settings.loss)
                 power = 2 if self.settings.loss.squared else 1
                 parts.append(term.weighted / typical_slope(self._target) ** power)

@@ -16,6 +16,7 @@ from eform.potential.target import Target
 LOGARITHMIC_SKEW = 1.0
 # A property with this many zeros and nothing lower, such as a band gap, is never negative.
 SHARE_AT_FLOOR = 0.05
+ON_FLOOR = 1e-6  # of the labels' spread: their rounding
 # A learnt pooling finds a mean from here more easily than it finds a maximum from 0.
 FIRST_SHARPNESS = 4.0
 
@@ -69,6 +70,17 @@ def pooled(atomic: Tensor, graph: CrystalGraph, sharpness: Tensor | float | None
     total, norm = crystal_means(columns, shares, graph.batch, len(graph.nodes)).unbind(dim=1)
     means: Tensor = total / norm.clamp(min=1e-12)
     return means
+
+
+def floored(target: Target, values: Tensor, labels: Tensor) -> Tensor:
+    """A prediction is raised to the floor, so one below it is right for a label that is on it.
+
+    Other rows keep their value, or nothing would pull them up.
+    """
+    if target.floor is None:
+        return values
+    floor = (target.floor - target.shift) / target.spread
+    return torch.where(labels > floor + ON_FLOOR, values, values.clamp(min=floor))
 
 
 def _skew(values: np.ndarray) -> float:
