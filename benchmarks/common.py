@@ -45,8 +45,8 @@ def perturbed(atoms: Atoms, scale: float, rattle: float, rng: np.random.Generato
     return atoms
 
 
-def write_rows(table: CrystalTable, rows: Iterable[int], path: Path) -> Path:
-    """Save some rows as a data set of their own."""
+def write_rows(table: CrystalTable, rows: Iterable[int], path: Path, **columns: Any) -> Path:
+    """Save some rows as a data set of their own, with any further columns."""
     records = [
         {
             "id": str(table.ids[row]),
@@ -57,7 +57,7 @@ def write_rows(table: CrystalTable, rows: Iterable[int], path: Path) -> Path:
         }
         for row in rows
     ]
-    pd.DataFrame(records).to_parquet(path)
+    pd.DataFrame(records).assign(**columns).to_parquet(path)
     return path
 
 

@@ -1,0 +1,63 @@
+"""`eform train` with one part changed: python benchmarks/variant.py NAME key=value
+
+These are not settings of eform, since none makes it better.
+"""
+
+import sys
+from functools import partial
+
+import torch
+
+from eform.cli.train import main as train
+from eform.network.eform import Network
+from eform.training.module import TrainingModule
+from eform.training.optim.optimizer import MuonAdamW
+
+AVERAGED = 0.1  # the share of the steps so far that the mean of the weights reaches back over
+
+
+def hold_at_zero(part: str) -> None:
+    build = Network.__init__
+
+    def build_without(network: Network, *arguments: object) -> None:
+        build(network, *arguments)
+        for name, weight in network.named_parameters():
+            if part in name:
+                weight.data.zero_()
+                weight.register_hook(torch.zeros_like)
+
+    Network.__init__ = build_without
+
+
+def adam_alone() -> None:
+    MuonAdamW._muon = MuonAdamW._adam
+
+
+def average_weights() -> None:
+    """The model is a running mean of the weights. A resumed run starts that mean again."""
+    means: list[torch.Tensor] = []
+
+    def update(module: TrainingModule, *_: object) -> None:
+        weights = [one.detach() for one in module.parameters()]
+        means[:] = means or [one.clone() for one in weights]
+        torch._foreach_lerp_(means, weights, 1 / (1 + AVERAGED * module.global_step))
+
+    def swap(module: TrainingModule) -> None:
+        torch._foreach_copy_([one.detach() for one in module.parameters()], means)
+
+    TrainingModule.on_train_batch_end, TrainingModule.on_train_end = update, swap
+
+
+VARIANTS = {
+    "no_angles": partial(hold_at_zero, "angle_out"),
+    "no_state": partial(hold_at_zero, "state_in"),
+    "no_table": partial(hold_at_zero, "table_embedding"),
+    "no_muon": adam_alone,
+    "averaged": average_weights,
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1] not in VARIANTS:
+        sys.exit(f"{__doc__}\nNames: {', '.join(VARIANTS)}")
+    VARIANTS[sys.argv[1]]()
+    sys.exit(train(sys.argv[2:]))
