@@ -217,7 +217,8 @@ class Calculator(calculator.Calculator):
             if volume := crystal.volume:
                 results["stress"] = found.virial.take(VOIGT) / volume
         results.predictor, results.crystal = self.predictor, crystal
-        results.notes = (*self.predictor.notes(crystal), *self._scale_notes)
+        # A second neighbour search would slow every step of dynamics.
+        results.notes = (*self.predictor.notes(crystal, bonds=False), *self._scale_notes)
         for note in results.notes:
             warnings.warn(note, OutOfDomainWarning, stacklevel=1)
         return results

@@ -1,15 +1,19 @@
-"""Where a model leaves its domain: open space, far-off volumes, and crystals that fell apart."""
+"""Where a model leaves its domain: open space, far-off volumes, crushed bonds, lost structures."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
+from ase.data import covalent_radii
 from ase.geometry import minkowski_reduce
 
+from eform.structure.neighbors import pairs_within
 from eform.structure.record import Crystal
 
 # Å without an atom. Layered crystals leave 3 to 6, and a slab is given 10 or more.
 VACUUM = 8.0
+# Of the sum of two atoms' covalent radii. The shortest bonds in Matbench are just above it.
+SHORTEST_BOND = 0.6
 # Past these, a relaxation has ended in another crystal.
 MAX_VOLUME_FACTOR = 1.6
 MAX_SHAPE_FACTOR = 1.35
@@ -18,7 +22,8 @@ MAX_DISPLACEMENT = 0.3  # root mean square, in units of the cube root of the vol
 NOT_BULK = "this is a slab or a molecule, and the model was calibrated on bulk crystals"
 TOO_DENSE = "the volume is far below that of the model's training crystals of these elements"
 TOO_OPEN = "the volume is far above that of the model's training crystals of these elements"
-OUT_OF_DOMAIN = (TOO_DENSE, TOO_OPEN, NOT_BULK)
+TOO_CLOSE = "two atoms are closer than in the model's training crystals"
+OUT_OF_DOMAIN = (TOO_DENSE, TOO_OPEN, NOT_BULK, TOO_CLOSE)
 YTTERBIUM = (
     "ytterbium is divalent here: the model's labels used the Yb_2 pseudopotential, so its energy "
     "does not compare with those from Yb_3, which the Materials Project uses today"
@@ -48,8 +53,27 @@ def has_vacuum(crystal: Crystal) -> bool:
     return bool((gaps**2 >= VACUUM**2 * (inverse**2).sum(axis=0)).any())
 
 
-def outside_domain(crystal: Crystal, calibration: Mapping[str, np.ndarray]) -> str | None:
-    """A note if the structure is unlike the rows that the model was calibrated on."""
+def has_crushed_bond(crystal: Crystal) -> bool:
+    """A network can have a deep false minimum there, at an ordinary volume."""
+    radii = SHORTEST_BOND * covalent_radii[crystal.numbers]
+    pairs = pairs_within(crystal, 2 * radii.max())
+    return bool((pairs.distance < radii[pairs.receiver] + radii[pairs.sender]).any())
+
+
+def outside_domain(
+    crystal: Crystal, calibration: Mapping[str, np.ndarray], bonds: bool = True
+) -> str | None:
+    """A note if the structure is unlike the rows that the model was calibrated on.
+
+    Looking at its `bonds` costs a neighbour search.
+    """
+    note = _unusual_cell(crystal, calibration)
+    if not note and bonds and "crushed" not in calibration and has_crushed_bond(crystal):
+        return TOO_CLOSE
+    return note
+
+
+def _unusual_cell(crystal: Crystal, calibration: Mapping[str, np.ndarray]) -> str | None:
     if has_vacuum(crystal):
         return None if "slabs" in calibration else NOT_BULK
     if "volumes" not in calibration:

@@ -231,9 +231,9 @@ class Predictor:
         """Whether a training row has this formula, space group and size; None if unknown."""
         return was_seen(crystal, self._calibrations)
 
-    def notes(self, crystal: Crystal) -> tuple[str, ...]:
+    def notes(self, crystal: Crystal, bonds: bool = True) -> tuple[str, ...]:
         """The reasons to doubt the prediction for a crystal that the model has accepted."""
-        notes = [self._outside_domain(crystal)]
+        notes = [domain.outside_domain(crystal, self._calibrations[0], bonds)]
         if self.model.has_old_ytterbium:
             is_ytterbium = crystal.numbers == atomic_numbers["Yb"]
             notes.append(domain.YTTERBIUM if 0 < is_ytterbium.sum() < len(crystal) else None)
@@ -242,14 +242,12 @@ class Predictor:
         return tuple(filter(None, notes))
 
     def _is_unlike_training(self, crystal: Crystal) -> bool:
-        return bool(self._outside_domain(crystal)) or self._is_partly_oxidised(crystal)
+        is_outside = domain.outside_domain(crystal, self._calibrations[0]) is not None
+        return is_outside or self._is_partly_oxidised(crystal)
 
     def _is_partly_oxidised(self, crystal: Crystal) -> bool:
         """A network on the `mixed` scale has learnt no such crystal with +U."""
         return self.target.scale == "mixed" and scales.is_partly_oxidised(crystal.numbers)
-
-    def _outside_domain(self, crystal: Crystal) -> str | None:
-        return domain.outside_domain(crystal, self._calibrations[0])
 
     @property
     def _wide_std(self) -> float:

@@ -14,7 +14,7 @@ from eform.data.cache import cached_folder
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
 from eform.jobs.pool import chunks, ordered_map
-from eform.potential.domain import has_vacuum
+from eform.potential.domain import has_crushed_bond, has_vacuum
 from eform.potential.error_model import as_stored, describe, fit_error_model
 from eform.potential.model import Model
 from eform.potential.predictor import Member, Predictor
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 MIN_ROWS = 9  # with fewer, not even the largest error bounds 90% of those to come
 FOLDS = 5
 LEAST_FACTOR = 0.1  # an ensemble's spread never stands alone: members may agree by chance
-# A model knows slabs if this share of its rows have a vacuum, judged on a sample.
-SHARE_OF_SLABS, VACUUM_ROWS = 0.1, 500
+# A model knows slabs, or crushed bonds, if this share of a sample of its rows have them.
+KNOWN_SHARE, SAMPLED_ROWS = 0.1, 500
 CHUNK_ATOMS = 50_000
 ATOMS_WORTH_WORKERS = 500_000
 Rows = tuple[CrystalTable, np.ndarray]
@@ -60,10 +60,10 @@ def calibrate(
         "seen": np.union1d(np.concatenate(keys), earlier.get("seen", rows[:0])),
         "volumes": np.array([np.fmin.reduce(least), np.fmax.reduce(most)]),
     }
-    sample = rows[:: -(-len(rows) // VACUUM_ROWS)]
-    vacuum = np.mean([has_vacuum(table.crystal(row)) for row in sample])
-    if "slabs" in earlier or vacuum >= SHARE_OF_SLABS:
-        calibration["slabs"] = np.ones(1, dtype=np.uint8)
+    sample = [table.crystal(row) for row in rows[:: -(-len(rows) // SAMPLED_ROWS)]]
+    for kind, is_one in (("slabs", has_vacuum), ("crushed", has_crushed_bond)):
+        if kind in earlier or np.mean([*map(is_one, sample)]) >= KNOWN_SHARE:
+            calibration[kind] = np.ones(1, dtype=np.uint8)
     if "partial" in earlier or ("seen" not in earlier and _learnt_elsewhere(model, table, rows)):
         calibration["partial"] = np.ones(1, dtype=np.uint8)
     if model.target.is_class:
