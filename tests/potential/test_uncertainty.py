@@ -18,6 +18,7 @@ from eform.potential.error_model import describe, fit_error_model
 from eform.potential.file import load_model, save_model
 from eform.potential.named import NAMED
 from eform.potential.seen import structure_key
+from eform.potential.target import Target
 from eform.potential.uncertainty import STUDENT_SCALE, interval, probability_within
 from eform.structure.record import as_crystal
 from eform.training.calibration import recalibration
@@ -69,6 +70,18 @@ def test_stored_error_bars_cover_new_rows_and_tell_sure_from_unsure(noisy, calib
     labels, oxide = noisy.labels[SPLIT.test], np.array([8 in one.numbers for one in crystals])
     assert 0.85 < ((low <= labels) & (labels <= high)).mean() < 0.95
     assert stds[oxide].mean() > 3 * stds[~oxide].mean()
+
+
+def test_metals_with_no_error_do_not_distort_the_error_bars_of_the_other_gaps(noisy):
+    crystals = [noisy.crystal(row) for row in range(1000)]
+    model = replace(random_model(), target=Target("gap", "eV", "mean"))
+    raw = eform.Predictor(model).predict(crystals)
+    model = replace(model, target=replace(model.target, shift=-float(np.median(raw)), floor=0.0))
+    values = eform.Predictor(model).predict(crystals)
+    noise = np.random.default_rng(0).laplace(scale=0.01, size=1000) * (values > 0)
+    model.calibration = calibrate(model, replace(noisy, labels=values + noise), SPLIT)
+    stds = np.array([one.std for one in eform.Predictor(model).evaluate(crystals)])
+    assert stds[values > 0] == pytest.approx(0.01 * math.log(10) / 1.645, rel=0.6)
 
 
 def test_calibration_reads_no_label_but_those_of_the_validation_rows(noisy, calibrated):

@@ -135,7 +135,10 @@ def _error_bars(predictor: Predictor, parts: Sequence[Rows]) -> dict[str, np.nda
         crystals += [table.crystal(row) for row in rows]
         labels, folds = np.r_[labels, table.labels[rows]], np.r_[folds, _folds(table, rows)]
     surveys = [_survey(member, crystals, predictor.batch_atoms) for member in predictor.members]
-    usable = np.isfinite([values for values, _ in surveys]).all(axis=0)
+    predicted = np.mean([values for values, _ in surveys], axis=0)
+    usable = np.isfinite(predicted)
+    if (floor := predictor.target.floor) is not None and np.sum(predicted > floor) >= MIN_ROWS:
+        usable &= predicted > floor  # the exact zeros of metals would swamp the other errors
     if usable.sum() < MIN_ROWS:
         log.info("No error bars: they need %d validation rows, not %d", MIN_ROWS, usable.sum())
         return {}
