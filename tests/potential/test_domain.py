@@ -72,6 +72,27 @@ def test_a_model_that_learnt_from_slabs_may_have_them():
     assert eform.load("universal").notes(slab)
 
 
+def crushed_lithium():
+    atoms = bulk("Li", cubic=True).repeat(2)
+    atoms.set_distance(0, 1, 1.2)
+    return atoms
+
+
+def test_a_crushed_bond_is_out_of_domain_at_an_ordinary_volume():
+    plutonium = as_crystal(bulk("Pu", "bcc", a=3.0))  # its bonds are 0.69 of the covalent length
+    crushed, sound = eform.load("universal").assess([as_crystal(crushed_lithium()), plutonium])
+    assert crushed.notes == (domain.TOO_CLOSE,) and crushed.std >= 0.15
+    assert not domain.has_crushed_bond(plutonium) and domain.TOO_CLOSE not in sound.notes
+
+
+def test_a_model_that_learnt_crushed_bonds_may_have_them():
+    crushed = as_crystal(crushed_lithium())
+    table = CrystalTable.from_rows([Row("crushed", crushed, 0.2)])
+    calibration = calibrate(random_model(), table, split_rows(table.test_fold, "all", 0))
+    assert eform.Predictor(random_model()).notes(crushed) == (domain.TOO_CLOSE,)
+    assert not eform.Predictor(replace(random_model(), calibration=calibration)).notes(crushed)
+
+
 def test_each_ytterbium_compound_has_a_note(calculator):
     oxide, metal = as_crystal(bulk("YbO", "rocksalt", 4.8)), as_crystal(bulk("Yb"))
     assert [one.notes for one in calculator.predictor.assess([oxide, metal])] == [

@@ -8,9 +8,9 @@ import pytest
 from ase.build import bulk
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, read_csv
+from support import FIXTURES, ROOT, read_csv
 
-from eform import InputError, search
+from eform import InputError, predict, screen, search
 from eform.cli.main import run
 from eform.screening import job
 from eform.screening.matching import Shape
@@ -61,6 +61,22 @@ def test_a_system_s_compounds_compete_and_known_ones_are_not_short_listed(tmp_pa
     assert not listed.known.any()
     assert (table.hull_distance_with_finds >= table.hull_distance - 1e-6).all()
     assert table.formula.str.match(r"K\d*Na\d*Cl").any()
+
+
+@pytest.mark.filterwarnings("ignore::eform.OutOfDomainWarning")
+def test_a_false_minimum_is_not_short_listed_and_pushes_no_sound_find_off_the_hull(tmp_path):
+    known = [bulk("Li"), bulk("Pd"), bulk("LiPd", "cesiumchloride", 2.98)]
+    for atoms, energy in zip(known, predict(known).e_form, strict=True):
+        atoms.info["e_form"] = energy + 0.2 * (len(atoms) > 1)
+    ase.io.write(path := tmp_path / "reference.extxyz", known)
+    sound = bulk("Li2Pd", "fluorite", 5.9)
+    false = ase.io.read(FIXTURES / "Li3Pd_false_minimum.extxyz")  # three Li atoms 1.2 Å apart
+    alone, both = (
+        screen(starts, path, reference_scale="mp2020").set_index("formula")
+        for starts in ([sound], [sound, false])
+    )
+    assert both.hull_distance["Li3Pd"] < -0.5 and both.short_list.isna()["Li3Pd"]
+    assert both.hull_distance_with_finds["Li2Pd"] == alone.hull_distance_with_finds["Li2Pd"]
 
 
 def test_a_stopped_search_goes_on_to_the_table_of_its_seed(tmp_path, monkeypatch, capsys):
