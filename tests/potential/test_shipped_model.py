@@ -106,3 +106,10 @@ def test_the_models_of_moduli_tell_soft_from_stiff(name, pbe, tolerance):
     model = eform.load(name)
     assert 10 ** model.predict(crystals) == pytest.approx(pbe, rel=tolerance)
     assert model.why_no_std is None
+
+
+def test_band_gap_tells_metals_from_insulators_with_error_bars_of_its_errors_size():
+    salt, metal = bulk("NaCl", "rocksalt", 5.69), bulk("Cu", a=3.63)
+    table = eform.predict([metal, bulk("Si", a=5.47), salt], "band_gap")
+    assert table.band_gap.tolist() == pytest.approx([0, 0.61, 5.0], abs=0.2)  # PBE's
+    assert table["std"].between(0.01, 0.5).all() and table.low[0] == 0

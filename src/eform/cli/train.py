@@ -25,7 +25,8 @@ NETWORK_RECIPES = {"cgcnn": "cgcnn", "schnet": "schnet"}
 TASK_RECIPES = {
     **dict.fromkeys(("phonons", "jdft2d"), "small"),
     **dict.fromkeys(("log_kvrh", "log_gvrh", "dielectric", "perovskites"), "medium"),
-    **dict.fromkeys(("mp_gap", "mp_is_metal"), "large"),
+    "mp_gap": "large",
+    "mp_is_metal": "large_classes",
 }
 
 

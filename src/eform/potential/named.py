@@ -40,6 +40,12 @@ NAMED = {
         "long or large dynamics: a small student of universal, which is more accurate",
         "median force MAE 0.21 eV/Å on hot cells",
     ),
+    "band_gap": NamedModel(
+        FOLDER / "band_gap.safetensors",
+        (),
+        "the PBE band gap in eV, which is well below experiment's; trained from scratch",
+        "MAE 0.135 eV on the test rows of fold 0 of rebuilt mp_gap; 0.21 without its metals",
+    ),
     "bulk_modulus": NamedModel(
         FOLDER / "bulk_modulus.safetensors",
         (),
