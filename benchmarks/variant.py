@@ -1,6 +1,6 @@
 """`eform train` with one part changed: python benchmarks/variant.py NAME key=value
 
-These are not settings of eform, since none makes it better.
+These are not settings of eform: it is better with each part, and `averaged` is unmeasured.
 """
 
 import sys
