@@ -6,6 +6,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase.build import bulk
+from ase.spacegroup import crystal as from_space_group
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FIXTURES, ROOT, read_csv
@@ -15,8 +16,9 @@ from eform.cli.main import run
 from eform.screening import job
 from eform.screening.matching import Shape
 from eform.screening.row import COLUMNS, OF_REFERENCE, Row
+from eform.screening.search.derivatives import Parents
 from eform.screening.search.explore import _distinct
-from eform.screening.search.random_cells import mutants, random_cells
+from eform.screening.search.random_cells import mutants, random_cells, random_supercell
 from eform.screening.search.substitution import Templates
 from eform.screening.search.target import formula_of, parse_formula, parse_system
 from eform.structure.neighbors import pairs_within
@@ -51,7 +53,8 @@ def test_a_formula_s_ground_state_is_found_and_shown_once(without_salt):
 
 
 def test_a_system_s_compounds_compete_and_known_ones_are_not_short_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr("eform.screening.search.explore.ROUNDS", ((30, 0.003), (4, 0.004)))
+    rounds = ((30, 0.003, 6, 8), (4, 0.004, 2, 8))
+    monkeypatch.setattr("eform.screening.search.explore.ROUNDS", rounds)
     table = search("Na-K-Cl", REFERENCE, output=tmp_path, max_atoms=4, workers=1)
     salts = table[table.known]
     assert set(salts.formula) == {"NaCl", "KCl"}
@@ -191,3 +194,28 @@ def test_a_mutant_s_larger_cell_is_a_supercell_of_its_parent():
     rows = [Row(parent, as_crystal(parent), 0.0, origin="it")]
     for _, atoms in islice(mutants(rows, 16, Calm), 6):
         assert (len(atoms), group_and_size(as_crystal(atoms))) == (16, (186, 4))
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 1000), st.integers(1, 3))
+def test_a_random_supercell_is_the_same_crystal(seed, cells):
+    atoms = random_supercell(bulk("ZnO", "wurtzite", 3.25), cells, np.random.default_rng(seed))
+    assert (len(atoms), group_and_size(as_crystal(atoms))) == (4 * cells, (186, 4))
+
+
+def test_a_ternary_is_derived_from_the_lowest_binary_in_distinct_orderings():
+    sites, cell = [(1 / 3, 2 / 3, 1 / 4), (5 / 6, 2 / 3, 1 / 4)], [5.76, 5.76, 4.65, 90, 90, 120]
+    binaries = {
+        "CsCl": (bulk("NbTi", "cesiumchloride", 3.27), 0.1),
+        "Ti3Al": (from_space_group(["Al", "Ti"], sites, spacegroup=194, cellpar=cell), 0.0),
+        "too high": (bulk("AlTi", "cesiumchloride", 3.2), 0.3),
+    }
+    rows = [Row(one, as_crystal(one), 0.0, origin=name) for name, (one, _) in binaries.items()]
+    parents = Parents(rows, [far for _, far in binaries.values()], 1 - np.eye(119), max_atoms=8)
+    starts = list(parents.starts(formula := (13, 22, 22, 41), np.random.default_rng(1)))
+    assert {formula_of(atoms.numbers.tolist()) for _, atoms in starts} == {formula}
+    origins = [origin for origin, _ in starts]
+    assert origins[:2] == ["Ti3Al, then Nb for some Ti"] * 2
+    assert set(origins[2:]) == {"CsCl, then Al for some Nb"}
+    groups = [group_and_size(as_crystal(atoms))[0] for _, atoms in starts[:2]]
+    assert len(set(groups)) == 2 and 63 in groups  # Cmcm is the O phase of Ti2NbAl

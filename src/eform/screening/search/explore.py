@@ -18,6 +18,7 @@ from eform.relax.options import RelaxOptions
 from eform.screening.job import Job
 from eform.screening.matching import ALIKE_GAP, Shape
 from eform.screening.row import OF_REFERENCE, Row
+from eform.screening.search.derivatives import Parents
 from eform.screening.search.random_cells import mutants, random_cells
 from eform.screening.search.substitution import Start, Templates
 from eform.screening.search.target import Formula, formula_of
@@ -34,8 +35,9 @@ PARENTS, GENERATIONS = 4, 2
 FINALISTS = 15
 SAME_ENERGY = 0.005  # eV/atom, between rough ends that are one crystal
 WINDOW = 0.3  # eV/atom above a formula's lowest, or above the hull, past which nothing is followed
-# For a ternary at an effort of 1: the formulas of each round, and the effort for each formula.
-ROUNDS = ((900, 0.04), (120, 0.1), (36, 0.35))
+# For a ternary at an effort of 1: each round's formulas, and the effort for each; then the formulas
+# that try the others' crystals, and the atoms in those starts for each.
+ROUNDS = ((900, 0.04, 300, 60), (120, 0.1, 60, 160), (36, 0.35, 30, 160))
 WORK = {2: 0.25, 3: 1.0, 4: 2.0}  # by the number of elements
 SIMPLE_ATOMS = 5  # formulas this small are tried whatever the reference holds
 SYSTEM_FINALISTS, POLYMORPHS = 150, 3
@@ -60,9 +62,10 @@ class Explorer:
         """Like `formula`, for those of a system and its subsystems that are near the hull."""
         effort = math.sqrt(effort * WORK[len(system)])  # for both the breadth and the depth
         formulas = self._propose(system)
-        for number, (count, each) in enumerate(ROUNDS):
+        for number, (count, each, derived, atoms) in enumerate(ROUNDS):
             formulas = formulas[: math.ceil(count * effort)]
             self._explore(dict.fromkeys(formulas, each * effort), survey=number == 0)
+            self._derive(math.ceil(derived * effort), atoms * effort)
             distances = self._distances(self.minima)
             formulas = sorted(distances, key=distances.__getitem__)
         near = [one for one in formulas if distances[one] < within + WINDOW / 3]
@@ -74,10 +77,11 @@ class Explorer:
         rows.sort(key=lambda pair: pair[0])
         nearest = [row for _, row in rows[: math.ceil(SYSTEM_FINALISTS * effort)]]
         # The finds that outdo a formula may be the model's errors, so it keeps its best crystal.
-        best = [self.minima[one][0] for one in near]
-        stable = [row for row in best if self.hull.stability(row.crystal, row.e_form).distance < 0]
-        promising = [row for one, row in zip(near, best, strict=True) if distances[one] < within]
-        return list(dict.fromkeys(nearest + promising + stable))
+        best = (self.minima[one][0] for one in near)
+        promising = [
+            row for row in best if self.hull.stability(row.crystal, row.e_form).distance < within
+        ]
+        return list(dict.fromkeys(nearest + promising))
 
     def _propose(self, system: System) -> list[Formula]:
         """The simple formulas, and then those of the most compounds of like elements."""
@@ -122,6 +126,23 @@ class Explorer:
             starts += _take(mutants(parents, self.max_atoms, self._rng()), MUTANTS * effort)
         rough = self._relax(starts, ROUGH_FROM_AFAR, "Varying the best")
         self._promote(rough, {one: 1.5 * MUTANTS * efforts[one] for one in rough})
+
+    def _derive(self, count: int, atoms: float) -> None:
+        """The formulas nearest to the hull try the crystals of the others."""
+        distances = self._distances(self.minima)
+        heights = {
+            row: distance + row.e_form - self.minima[formula][0].e_form
+            for formula, distance in distances.items()
+            for row in self.minima[formula][:POLYMORPHS]
+        }
+        if not heights:
+            return
+        parents = Parents([*heights], [*heights.values()], self.templates.cost, self.max_atoms)
+        starts = []
+        for formula in sorted(distances, key=distances.__getitem__)[:count]:
+            starts += _take(parents.starts(formula, self._rng()), atoms)
+        rough = self._relax(starts, ROUGH, "Trying other formulas' crystals")
+        self._promote(rough, dict.fromkeys(rough, atoms))
 
     def _promote(self, rough: Mapping[Formula, list[Row]], atoms: Mapping[Formula, float]) -> None:
         starts = []

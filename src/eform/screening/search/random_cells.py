@@ -50,14 +50,7 @@ def mutants(parents: Sequence[Row], max_atoms: int, rng: np.random.Generator) ->
         for parent in parents:
             atoms = parent.crystal.to_atoms()
             while 2 * len(atoms) <= min(max_atoms, MAX_RANDOM_ATOMS) and rng.random() < 0.7:
-                doubling = np.eye(3, dtype=int)
-                doubling[axis := rng.integers(3)] = rng.integers(2, size=3)
-                doubling[axis, axis] = 2
-                shifted = atoms.copy()
-                shifted.translate(atoms.cell[axis])
-                # An odd number of steps along `axis` now leads to the second copy.
-                atoms.set_cell(doubling.T @ atoms.cell.array)
-                atoms += shifted
+                atoms = random_supercell(atoms, 2, rng)
             first = rng.integers(len(atoms))
             unlike = np.flatnonzero(atoms.numbers != atoms.numbers[first])
             if exchanged := len(unlike) and rng.random() < 0.4:
@@ -69,6 +62,17 @@ def mutants(parents: Sequence[Row], max_atoms: int, rng: np.random.Generator) ->
             atoms.set_cell(atoms.cell.array @ strain / np.cbrt(np.linalg.det(strain)), True)
             change = "two atoms exchanged" if exchanged else "shaken"
             yield f"{parent.origin}, then {change}", atoms
+
+
+def random_supercell(atoms: Atoms, cells: int, rng: np.random.Generator) -> Atoms:
+    """The same crystal in this many of its cells, of a random shape."""
+    steps = np.eye(3, dtype=int)
+    steps[axis := rng.integers(3)] = rng.integers(cells, size=3)
+    steps[axis, axis] = cells
+    shifts = np.outer(np.arange(cells), atoms.cell[axis])
+    positions = (shifts[:, None] + atoms.positions).reshape(-1, 3)
+    cell = steps.T @ atoms.cell.array
+    return Atoms(np.tile(atoms.numbers, cells), positions, cell=cell, pbc=True)
 
 
 def _cell(numbers: Formula, group: int, volume: float, rng: np.random.Generator) -> Atoms | None:

@@ -44,7 +44,7 @@ class Templates:
             assert template is not None
             new = np.zeros(ELEMENTS, dtype=int)
             new[replaced[index]] = elements
-            shape = Shape(_substituted(template, new[template.numbers]))
+            shape = Shape(substituted(template, new[template.numbers]))
             if (shape.gaps(taken) < SAME_PROTOTYPE).any():
                 continue
             taken.append(shape)
@@ -103,7 +103,7 @@ def substitution_costs(counts: np.ndarray) -> np.ndarray:
     return np.asarray(-np.log(likeness))
 
 
-def _substituted(template: Crystal, numbers: np.ndarray) -> Crystal:
+def substituted(template: Crystal, numbers: np.ndarray) -> Crystal:
     """Scaled for the sizes of the new atoms."""
     growth = covalent_radii[numbers].sum() / covalent_radii[template.numbers].sum()
     return Crystal(numbers, template.positions * growth, template.cell * growth)
