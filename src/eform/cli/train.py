@@ -24,7 +24,8 @@ FINE_TUNING_RECIPES = {"default": "plain", "small": "small_tuned"}
 NETWORK_RECIPES = {"cgcnn": "cgcnn", "schnet": "schnet"}
 TASK_RECIPES = {
     **dict.fromkeys(("phonons", "jdft2d"), "small"),
-    **dict.fromkeys(("log_kvrh", "log_gvrh", "dielectric", "perovskites"), "medium"),
+    **dict.fromkeys(("log_gvrh", "dielectric", "perovskites"), "medium"),
+    "log_kvrh": "medium_ensemble",
     "mp_gap": "large",
     "mp_is_metal": "large_classes",
 }
