@@ -1,19 +1,24 @@
 """`eform train` with one part changed: python benchmarks/variant.py NAME key=value
 
-These are not settings of eform: it is better with each part, and `averaged` is unmeasured.
+These are not settings of eform. docs/reference/training-trials.md has their scores.
 """
 
 import sys
+from collections.abc import Callable
 from functools import partial
 
 import torch
+from distillation import distil
 
 from eform.cli.train import main as train
 from eform.network.eform import Network
+from eform.network.graph import CrystalGraph
+from eform.training.batches.stream import Batch
 from eform.training.module import TrainingModule
 from eform.training.optim.optimizer import MuonAdamW
 
 AVERAGED = 0.1  # the share of the steps so far that the mean of the weights reaches back over
+JITTER, RESCALE = 0.015, 0.007  # Å, of each bond's vector; and the share of a cell's length
 
 
 def hold_at_zero(part: str) -> None:
@@ -48,12 +53,35 @@ def average_weights() -> None:
     TrainingModule.on_train_batch_end, TrainingModule.on_train_end = update, swap
 
 
+def disturb(change: Callable[[CrystalGraph], None]) -> None:
+    """Each batch of energies is changed a little, and keeps its labels."""
+    forward = TrainingModule.forward
+
+    def disturbed(module: TrainingModule, batch: Batch) -> object:
+        change(batch["energies"])
+        return forward(module, batch)
+
+    TrainingModule.forward = disturbed
+
+
+def jitter(graph: CrystalGraph) -> None:
+    graph.vector = graph.vector + JITTER * torch.randn_like(graph.vector)
+
+
+def rescale(graph: CrystalGraph) -> None:
+    factor = (1 + RESCALE * torch.randn(len(graph.nodes)))[graph.batch]
+    graph.vector, graph.radius = graph.vector * factor[:, None, None], graph.radius * factor
+
+
 VARIANTS = {
     "no_angles": partial(hold_at_zero, "angle_out"),
     "no_state": partial(hold_at_zero, "state_in"),
     "no_table": partial(hold_at_zero, "table_embedding"),
     "no_muon": adam_alone,
     "averaged": average_weights,
+    "distilled": distil,
+    "jittered": partial(disturb, jitter),
+    "rescaled": partial(disturb, rescale),
 }
 
 if __name__ == "__main__":
