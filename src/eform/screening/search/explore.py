@@ -69,13 +69,8 @@ class Explorer:
             distances = self._distances(self.minima)
             formulas = sorted(distances, key=distances.__getitem__)
         near = [one for one in formulas if distances[one] < within + WINDOW / 3]
-        rows = [
-            (distances[one] + row.e_form - self.minima[one][0].e_form, row)
-            for one in near
-            for row in _low(self.minima[one])[:POLYMORPHS]
-        ]
-        rows.sort(key=lambda pair: pair[0])
-        nearest = [row for _, row in rows[: math.ceil(SYSTEM_FINALISTS * effort)]]
+        heights = self._heights({one: distances[one] for one in near})
+        nearest = sorted(heights, key=heights.__getitem__)[: math.ceil(SYSTEM_FINALISTS * effort)]
         # The finds that outdo a formula may be the model's errors, so it keeps its best crystal.
         best = (self.minima[one][0] for one in near)
         promising = [
@@ -130,12 +125,7 @@ class Explorer:
     def _derive(self, count: int, atoms: float) -> None:
         """The formulas nearest to the hull try the crystals of the others."""
         distances = self._distances(self.minima)
-        heights = {
-            row: distance + row.e_form - self.minima[formula][0].e_form
-            for formula, distance in distances.items()
-            for row in self.minima[formula][:POLYMORPHS]
-        }
-        if not heights:
+        if not (heights := self._heights(distances)):
             return
         parents = Parents([*heights], [*heights.values()], self.templates.cost, self.max_atoms)
         starts = []
@@ -179,6 +169,14 @@ class Explorer:
         # Measured from the nearest, as a system with no stable compound has a least unstable one.
         nearest = min(ranked.values(), default=0.0)
         return {one: round(far - nearest, 6) for one, far in ranked.items()}
+
+    def _heights(self, distances: Mapping[Formula, float]) -> dict[Row, float]:
+        """How far above the hull the lowest few crystals of these formulas are."""
+        return {
+            row: distance + row.e_form - self.minima[formula][0].e_form
+            for formula, distance in distances.items()
+            for row in _low(self.minima[formula])[:POLYMORPHS]
+        }
 
     def _rng(self) -> np.random.Generator:
         self._draws += 1
