@@ -6,6 +6,7 @@ These are not settings of eform. docs/reference/training-trials.md has their sco
 import sys
 from collections.abc import Callable
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from distillation import distil
@@ -13,12 +14,14 @@ from distillation import distil
 from eform.cli.train import main as train
 from eform.network.eform import Network
 from eform.network.graph import CrystalGraph
+from eform.network.native_pass import NativePasses
 from eform.training.batches.stream import Batch
 from eform.training.module import TrainingModule
 from eform.training.optim.optimizer import MuonAdamW
 
 AVERAGED = 0.1  # the share of the steps so far that the mean of the weights reaches back over
 JITTER, RESCALE = 0.015, 0.007  # Å, of each bond's vector; and the share of a cell's length
+SHAKE, UPHILL = 0.05, 0.003  # shares of each weight, and of each matrix's norm
 
 
 def hold_at_zero(part: str) -> None:
@@ -73,6 +76,44 @@ def rescale(graph: CrystalGraph) -> None:
     graph.vector, graph.radius = graph.vector * factor[:, None, None], graph.radius * factor
 
 
+def shake_weights() -> None:
+    """Each step's gradient is taken at weights with some noise, which favours flat minima."""
+    join, forward = NativePasses._joined_weights, TrainingModule.forward
+
+    def shaken(passes: NativePasses) -> torch.Tensor:
+        weights, parts = join(passes), passes._read(passes.network)
+        is_matrix = torch.cat([torch.full((one.numel(),), one.ndim == 2) for one in parts])
+        return weights * (1 + SHAKE * is_matrix * torch.randn_like(weights))
+
+    def with_noise(module: TrainingModule, batch: Batch) -> object:
+        with patch.object(NativePasses, "_joined_weights", shaken):
+            return forward(module, batch)
+
+    TrainingModule.forward = with_noise
+
+
+def seek_flat_minima() -> None:
+    """Sharpness-aware minimisation: the gradient is taken a little way uphill."""
+    forward, step = TrainingModule.forward, MuonAdamW._muon
+    moves: dict[torch.Tensor, torch.Tensor] = {}
+
+    def uphill(module: TrainingModule, batch: Batch) -> object:
+        named = module.named_parameters()
+        weights = [one for name, one in named if one.ndim == 2 and "embed" not in name]
+        slopes = torch.autograd.grad(forward(module, batch)[0], weights)
+        for one, slope in zip(weights, slopes, strict=True):
+            moves[one] = UPHILL * one.data.norm() * slope / (slope.norm() + 1e-12)
+            one.data += moves[one]
+        return forward(module, batch)
+
+    def from_where_it_was(optimizer: MuonAdamW, group: dict) -> None:
+        for one in group["params"]:
+            one.data -= moves[one]
+        step(optimizer, group)
+
+    TrainingModule.forward, MuonAdamW._muon = uphill, from_where_it_was
+
+
 VARIANTS = {
     "no_angles": partial(hold_at_zero, "angle_out"),
     "no_state": partial(hold_at_zero, "state_in"),
@@ -82,6 +123,8 @@ VARIANTS = {
     "distilled": distil,
     "jittered": partial(disturb, jitter),
     "rescaled": partial(disturb, rescale),
+    "shaken": shake_weights,
+    "flat": seek_flat_minima,
 }
 
 if __name__ == "__main__":
