@@ -64,7 +64,7 @@ def test_each_task_and_network_has_a_default_recipe_that_a_named_one_replaces():
     for command, recipe in {
         "data.task=phonons": "small",
         "data.task=log_gvrh": "medium",
-        "data.task=log_kvrh": "medium_ensemble",
+        "data.task=log_kvrh": "medium_deep",
         "data.task=matbench_mp_is_metal": "large_classes",
         "data.task=phonons network=cgcnn": "cgcnn",
         "network=custom network._target_=a.B": "custom",

@@ -25,7 +25,7 @@ NETWORK_RECIPES = {"cgcnn": "cgcnn", "schnet": "schnet"}
 TASK_RECIPES = {
     **dict.fromkeys(("phonons", "jdft2d"), "small"),
     **dict.fromkeys(("log_gvrh", "dielectric", "perovskites"), "medium"),
-    "log_kvrh": "medium_ensemble",
+    "log_kvrh": "medium_deep",
     "mp_gap": "large",
     "mp_is_metal": "large_classes",
 }

@@ -50,7 +50,7 @@ NAMED = {
         FOLDER / "bulk_modulus.safetensors",
         (),
         "log10 of the bulk modulus in GPa, of relaxed crystals; trained from scratch",
-        "MAE 0.049 on the test rows of fold 0 of rebuilt log_kvrh; half are within 5% in GPa",
+        "MAE 0.044 on the test rows of fold 0 of rebuilt log_kvrh; half are within 5% in GPa",
     ),
     "shear_modulus": NamedModel(
         FOLDER / "shear_modulus.safetensors",
