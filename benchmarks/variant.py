@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from distillation import distil
 
@@ -15,13 +16,14 @@ from eform.cli.train import main as train
 from eform.network.eform import Network
 from eform.network.graph import CrystalGraph
 from eform.network.native_pass import NativePasses
-from eform.training.batches.stream import Batch
+from eform.training.batches.stream import Batch, FoldData
 from eform.training.module import TrainingModule
 from eform.training.optim.optimizer import MuonAdamW
 
 AVERAGED = 0.1  # the share of the steps so far that the mean of the weights reaches back over
 JITTER, RESCALE = 0.015, 0.007  # Å, of each bond's vector; and the share of a cell's length
 SHAKE, UPHILL = 0.05, 0.003  # shares of each weight, and of each matrix's norm
+REPEATS = 4
 
 
 def hold_at_zero(part: str) -> None:
@@ -114,6 +116,18 @@ def seek_flat_minima() -> None:
     TrainingModule.forward, MuonAdamW._muon = uphill, from_where_it_was
 
 
+def repeat_elements() -> None:
+    """An epoch takes each single-element row several times."""
+    build = FoldData.__init__
+
+    def build_with_repeats(data: FoldData, *arguments: object, **named: object) -> None:
+        build(data, *arguments, **named)
+        is_single = np.count_nonzero(data.own.table.compositions(data.rows), axis=1) == 1
+        data.rows = np.repeat(data.rows, np.where(is_single, REPEATS, 1))
+
+    FoldData.__init__ = build_with_repeats
+
+
 VARIANTS = {
     "no_angles": partial(hold_at_zero, "angle_out"),
     "no_state": partial(hold_at_zero, "state_in"),
@@ -125,6 +139,7 @@ VARIANTS = {
     "rescaled": partial(disturb, rescale),
     "shaken": shake_weights,
     "flat": seek_flat_minima,
+    "elements": repeat_elements,
 }
 
 if __name__ == "__main__":
