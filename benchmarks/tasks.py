@@ -34,9 +34,10 @@ def build(tasks: pd.DataFrame, geometries: Path, folder: Path, names: list[str])
         if find_task(name).is_class:
             rows["label"] = rows.label.astype(bool)
         path = folder / f"rebuilt_{name}.parquet"
-        rows[["mbid", "label", "test_fold", *GEOMETRY]].to_parquet(path, index=False)
+        rows = rows[["mbid", "label", "test_fold", *GEOMETRY]]
+        rows.to_parquet(path, index=False)
         print(f"{path}: {len(rows):,} rows")
-        training = pd.read_parquet(path).query("test_fold != 0").sample(frac=1, random_state=0)
+        training = rows.query("test_fold != 0").sample(frac=1, random_state=0)
         training["test_fold"] = (np.arange(len(training)) % 4 > 0).astype(int)
         training.to_parquet(folder / f"trial_{name}.parquet", index=False)
 
