@@ -62,6 +62,16 @@ def test_a_mistake_gets_one_line(train, override, cause, capsys):
     assert cause in line
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyTorch has another OpenMP")
+@pytest.mark.parametrize(("asked", "spins"), [({}, 3000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_idle_threads_of_torch_soon_give_way_to_the_engine(train, monkeypatch, asked, spins):
+    for name in ("GOMP_SPINCOUNT", "OMP_WAIT_POLICY"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {"OMP_DISPLAY_ENV": "verbose", **asked}.items():
+        monkeypatch.setenv(name, value)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in run_eform(*train, "fold=7").stderr
+
+
 def test_a_killed_run_resumes_to_the_same_weights(train, tmp_path, command):
     train += ["schedule.length=60", "trainer.checkpoint_minutes=0", "trainer.threads=1"]
     command(*train, "run_dir=whole")

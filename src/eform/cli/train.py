@@ -1,6 +1,7 @@
 """`eform train`."""
 
 import math
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -32,6 +33,10 @@ TASK_RECIPES = {
 
 
 def main(arguments: list[str]) -> int:
+    # PyTorch's idle threads would spin for milliseconds, on cores that the engine's threads need.
+    # OpenMP reads this once, as PyTorch is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     OmegaConf.register_new_resolver("gpus", _gpus, replace=True)
     try:
         return run_hydra("train", train, arguments)
