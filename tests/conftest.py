@@ -9,6 +9,7 @@ from hypothesis import settings
 from support import random_model
 
 from eform.potential.file import save_model
+from eform.potential.named import NAMED, unpacked
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -29,6 +30,17 @@ def private_environment(tmp_path_factory):
     )
     for name in ("MP_API_KEY", "EFORM_ENGINE"):
         os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def oldest_models(private_environment):
+    return unpacked(NAMED["matbench"].packed)
+
+
+@pytest.fixture(scope="session")
+def saddle_model(oldest_models):
+    """Tests of the rattle need a known surface. On this one, simple cubic Cu is a saddle."""
+    return oldest_models[1]
 
 
 @contextmanager

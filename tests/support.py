@@ -33,8 +33,7 @@ from eform.training.config.settings import (
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
-# Tests of the rattle need a known surface. On this frozen one, simple cubic Cu is a saddle.
-FROZEN_MODEL = NAMED["matbench"].earlier[1]
+FROZEN_MODEL = NAMED["matbench"].earlier[0]
 NOBLE_GASES = {2, 10, 18, 36, 54, 86}
 SMALL = NetworkSettings(blocks=2, width=16, edge_width=8, angle_channels=2, degree=3)
 

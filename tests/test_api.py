@@ -13,7 +13,7 @@ from ase.constraints import FixAtoms
 from nbclient import NotebookClient
 from pymatgen.entries.computed_entries import ComputedStructureEntry
 from pymatgen.io.ase import AseAtomsAdaptor
-from support import FROZEN_MODEL, ROOT, random_model, read_csv, salt
+from support import ROOT, random_model, read_csv, salt
 
 import eform
 from eform import progress
@@ -130,8 +130,8 @@ def test_screen_gives_the_table_of_its_file(model, tmp_path):
     assert table.equals(eform.screen(EXAMPLES / "candidates", REFERENCE, model, relax=True))
 
 
-def test_screen_rattles_unless_told_not_to():
-    model = eform.load(FROZEN_MODEL)
+def test_screen_rattles_unless_told_not_to(saddle_model):
+    model = eform.load(saddle_model)
     start, reference = bulk("Cu", "sc", 2.4), pd.DataFrame({"formula": ["Cu"], "e_form": [0.0]})
     reference["scale"] = "mp2019"
     kept, rattled = (
@@ -144,8 +144,8 @@ def test_screen_rattles_unless_told_not_to():
     assert rattled.energy_drop > kept.energy_drop + 0.1
 
 
-def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(monkeypatch):
-    model = eform.load(FROZEN_MODEL)
+def test_what_is_left_of_the_rattle_does_not_lower_the_space_group(saddle_model, monkeypatch):
+    model = eform.load(saddle_model)
     (mixed := bulk("NaCl", "rocksalt", 5.69, cubic=True)).symbols[0] = "K"
 
     def group():

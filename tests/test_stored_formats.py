@@ -8,19 +8,18 @@ from pathlib import Path
 import pandas as pd
 import pooch
 import pytest
-from support import FIXTURES, read_csv, toy_settings
+from support import FIXTURES, FROZEN_MODEL, read_csv, toy_settings
 
 import eform
 from eform.cli.main import run
 from eform.data.parquet import read_parquet
 from eform.data.sources import DataSettings
 from eform.evaluation.matbench.scores import read_folds
-from eform.potential.named import NAMED
+from eform.potential.named import NAMED, file_hash, find_named
 from eform.reports.matbench import write_report
 from eform.training.run.fold import train_fold
 from eform.training.run.folder import RunFolder
 
-EARLIER_SHIPPED = NAMED["matbench"].earlier
 FORMAT_2 = FIXTURES / "format_2"
 PEAKS = FORMAT_2 / "peaks.parquet"
 COPPER = [
@@ -77,15 +76,29 @@ def test_the_stored_summary_gives_a_report():
     assert f"{1000 * summary['mean']['mae']:.2f}" in Path("report.html").read_text()
 
 
-def test_every_earlier_shipped_model_is_unchanged():
-    assert [pooch.file_hash(str(path)) for path in EARLIER_SHIPPED] == [
+def test_every_earlier_shipped_model_is_unchanged(oldest_models):
+    assert [pooch.file_hash(str(path)) for path in (*oldest_models, FROZEN_MODEL)] == [
         "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d",
         "f9e88986c530708a07b6709827f7130202fdfc4521e0027e7dcd8789607d7752",
+        "9ff888dce37ce713a92cd1a78c1eb808519fdac9223261c24163b9d13e732538",
     ]
 
 
-def test_ordering_results_go_on_with_their_shipped_model():
-    assert run("evaluate", [*COPPER, "modes=[sp]", f"model={EARLIER_SHIPPED[0]}"]) == 0
+def test_stored_work_finds_each_earlier_model_and_only_the_oldest_are_unpacked(
+    oldest_models, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("EFORM_CACHE", str(cache := tmp_path / "new cache"))
+    for path in (FROZEN_MODEL, NAMED["universal"].path):
+        assert find_named(None, file_hash(path)) == path
+    assert find_named("matbench", file_hash(FROZEN_MODEL)) == FROZEN_MODEL
+    assert not cache.exists()
+    for name, path in zip((None, "matbench"), oldest_models, strict=True):
+        found = find_named(name, file_hash(path))
+        assert found.is_relative_to(cache) and found.read_bytes() == path.read_bytes()
+
+
+def test_ordering_results_go_on_with_their_shipped_model(oldest_models):
+    assert run("evaluate", [*COPPER, "modes=[sp]", f"model={oldest_models[0]}"]) == 0
     saved = Path("copper/potentials/eform/rows.jsonl")
     energies = [row["energy"] for row in read_csv("copper/rows.csv")]
     saved.write_text(saved.read_text().splitlines(keepends=True)[0])
@@ -93,14 +106,14 @@ def test_ordering_results_go_on_with_their_shipped_model():
     assert [row["energy"] for row in read_csv("copper/rows.csv")] == energies
 
 
-def test_a_fine_tuning_run_keeps_its_shipped_model():
-    settings = toy_settings("tuned", "toy.parquet", steps=2, init_from=str(EARLIER_SHIPPED[0]))
+def test_a_fine_tuning_run_keeps_its_shipped_model(oldest_models):
+    settings = toy_settings("tuned", "toy.parquet", steps=2, init_from=str(oldest_models[0]))
     stored = train_fold(settings)
     assert train_fold(replace(settings, init_from="shipped")) == stored
 
 
-def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with():
-    settings = toy_settings("tuned", "toy.parquet", steps=1, init_from=str(EARLIER_SHIPPED[0]))
+def test_a_new_fold_starts_from_the_model_that_the_other_folds_began_with(oldest_models):
+    settings = toy_settings("tuned", "toy.parquet", steps=1, init_from=str(oldest_models[0]))
     train_fold(settings)
     train_fold(replace(settings, init_from="shipped", fold=1))
     first, second = (RunFolder(Path(f"tuned/fold_{fold}")).read_config() for fold in (0, 1))

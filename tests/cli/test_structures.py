@@ -12,7 +12,6 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from support import (
     FIXTURES,
-    FROZEN_MODEL,
     ROOT,
     random_crystal,
     random_model,
@@ -161,11 +160,11 @@ def test_relax_takes_many_files_and_keeps_their_layout(command, tmp_path):
     assert sources == ["in/a/POSCAR", "in/b/POSCAR"]
 
 
-def test_the_options_of_relax_reach_the_optimiser(command, tmp_path):
+def test_the_options_of_relax_reach_the_optimiser(command, saddle_model, tmp_path):
     ase.io.write("POSCAR", start := bulk("Cu", "sc", 2.4))
 
     def end(*options):
-        assert command("relax", "POSCAR", "--force", f"--model={FROZEN_MODEL}", *options)[0] == 0
+        assert command("relax", "POSCAR", "--force", f"--model={saddle_model}", *options)[0] == 0
         return read_one(tmp_path / "relaxed_POSCAR")
 
     cubic = end().get_volume()

@@ -81,10 +81,10 @@ def test_an_unknown_kind_or_weights_that_do_not_fit_are_named(random_model_path,
 
 
 def test_a_loaded_model_has_the_hash_that_stored_screens_hold():
-    model = load_model("matbench")
+    model = load_model(path := NAMED["matbench"].earlier[0])
     arrays = [one.numpy() for one in model.network.state_dict().values()]
     content = b"".join(array.tobytes() for array in [*arrays, *model.calibration.values()])
-    assert ModelSource(eform.load("matbench")).hash() == hashlib.sha256(content).hexdigest()
+    assert ModelSource(eform.load(path)).hash() == hashlib.sha256(content).hexdigest()
 
 
 def test_reference_energies_keep_their_digits(tmp_path):

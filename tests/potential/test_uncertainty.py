@@ -135,7 +135,7 @@ def test_neither_a_key_nor_an_error_bar_depends_on_the_cell(seed):
     assert first.std == pytest.approx(second.std, rel=1e-3)
 
 
-def test_matbench_has_a_calibration_and_its_earlier_files_have_none():
+def test_matbench_has_a_calibration_and_its_oldest_files_have_none(oldest_models):
     calculator = eform.Calculator("matbench")
     calculator.get_potential_energy(salt())
     assert 0.002 < calculator.results["std"] < 0.05
@@ -143,7 +143,7 @@ def test_matbench_has_a_calibration_and_its_earlier_files_have_none():
     assert calculator.predictor.relaxed_std(0.01) > 0.011
     assert calculator.predictor.seen(as_crystal(bulk("MgO", "rocksalt", 4.25))) is True
     assert calculator.predictor.seen(as_crystal(random_crystal(1))) is False
-    older = eform.load(NAMED["matbench"].earlier[-1])
+    older = eform.load(oldest_models[-1])
     assert older.predict(salt())[0] == pytest.approx(-2.10928, abs=1e-4)
     assert "eform calibrate" in older.why_no_std
     assert older.seen(as_crystal(salt())) is None
@@ -186,7 +186,7 @@ def test_relaxing_adds_the_fall_from_where_the_label_was(monkeypatch):
     ("model", "value", "std"),
     [
         (FIXTURES / "format_2/calibrated.safetensors", -1.44836, 0.34898),
-        ("matbench", -2.10621, 0.006511),
+        (NAMED["matbench"].earlier[0], -2.10621, 0.006511),
     ],
 )
 def test_a_frozen_calibration_keeps_its_meaning(model, value, std):

@@ -8,7 +8,7 @@ from ase.spacegroup.symmetrize import check_symmetry
 from ase.units import GPa
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FROZEN_MODEL, random_crystal
+from support import random_crystal
 
 import eform
 from eform.relax import preconditioner as stiffness
@@ -74,8 +74,8 @@ def test_a_fixed_symmetry_survives_a_rattle(calculator, optimizer):
     assert abs(end.volume_change) > 1e-3
 
 
-def test_a_rattle_leaves_a_saddle_even_in_a_cell_of_one_atom():
-    calculator, start = eform.Calculator(FROZEN_MODEL), bulk("Cu", "sc", 2.4)
+def test_a_rattle_leaves_a_saddle_even_in_a_cell_of_one_atom(saddle_model):
+    calculator, start = eform.Calculator(saddle_model), bulk("Cu", "sc", 2.4)
     assert relaxed(calculator, start, rattle=0.05).value < relaxed(calculator, start).value - 0.1
 
 

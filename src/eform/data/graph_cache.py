@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.reading import errors_in
 from eform.data.table import CrystalTable, ranges
 from eform.errors import InputError

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from eform.cache import cached_folder
 from eform.data import frames, matbench
-from eform.data.cache import cached_folder
 from eform.data.corpus import matcalc_corpus
 from eform.data.folds import stratified_test_folds
 from eform.data.id_prop import listed_rows, listings, read_id_prop

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import tarfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,20 +14,25 @@ FOLDER = Path(__file__).with_name("models")
 
 
 class NamedModel(NamedTuple):
-    """`earlier` are the files that earlier releases had under this name: stored work needs them."""
+    """`earlier` are the files that earlier releases had under this name: stored work needs them.
+
+    The oldest are `packed` in one archive, to keep the package small.
+    """
 
     path: Path
     earlier: tuple[Path, ...]
     purpose: str
     scores: str = ""
+    packed: Path | None = None
 
 
 NAMED = {
     "matbench": NamedModel(
         FOLDER / "matbench.safetensors",
-        (FOLDER / "earlier/matbench_1.safetensors", FOLDER / "earlier/matbench_2.safetensors"),
+        (FOLDER / "earlier/matbench_3.safetensors",),
         "formation energies of relaxed crystals; trained from scratch",
         "MAE 15.3 meV/atom on the test rows of fold 0 of rebuilt Matbench",
+        FOLDER / "earlier/matbench_1_and_2.tar.xz",
     ),
     "universal": NamedModel(
         FOLDER / "universal.safetensors",
@@ -66,8 +73,6 @@ FIRST_UNIVERSAL = "8d081c9254662a21c59dda05aee3e36a831b651d05cfc553c44c12aa1ae7c
 WITHOUT_CHECKSUM = {
     FIRST_UNIVERSAL,
     "9ff888dce37ce713a92cd1a78c1eb808519fdac9223261c24163b9d13e732538",
-    "f9e88986c530708a07b6709827f7130202fdfc4521e0027e7dcd8789607d7752",
-    "b0354512c0b04830f2a9765187c4224a66009e5739505e058c742938907be55d",
 }
 
 
@@ -83,15 +88,36 @@ def find_named(name: str | None, stored_hash: str | None = None) -> Path:
     """
     model = NAMED[ALIASES.get(name, name) if name else DEFAULT]
     if stored_hash:
-        for named in [model] if name else NAMED.values():
-            for path in (named.path, *named.earlier):
-                if path.is_file() and file_hash(path) == stored_hash:
-                    if path != model.path:
-                        log.warning("Going on with %s, which the stored work began with", path.name)
-                    return path
+        for path in _files([model] if name else [*NAMED.values()]):
+            if path.is_file() and file_hash(path) == stored_hash:
+                if path != model.path:
+                    log.warning("Going on with %s, which the stored work began with", path.name)
+                return path
     if not model.path.is_file():
         raise InputError(f"{model.path} is missing: install eform again")
     return model.path
+
+
+def _files(models: list[NamedModel]) -> Iterator[Path]:
+    """Archives come last, so that they are unpacked only for work that may need them."""
+    for model in models:
+        yield from (model.path, *model.earlier)
+    for model in models:
+        if model.packed:
+            yield from unpacked(model.packed)
+
+
+def unpacked(archive: Path) -> list[Path]:
+    """The archive's models, as files in the cache."""
+    from eform.cache import cached_folder  # its lock is slow to import, and rarely needed here
+
+    def unpack(folder: Path) -> None:
+        with tarfile.open(archive) as members:
+            for member in members:
+                if content := members.extractfile(member):
+                    (folder / Path(member.name).name).write_bytes(content.read())
+
+    return sorted(cached_folder("models", file_hash(archive), unpack).glob("*.safetensors"))
 
 
 def file_hash(path: Path) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.sources import DataSet
 from eform.errors import InputError
 from eform.network.graph import Nodes, edge_arrays, find_edges

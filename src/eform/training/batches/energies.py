@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.sources import DataSet
 from eform.data.table import CrystalTable
 from eform.jobs.pool import ordered_map

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from ase.data import covalent_radii
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.table import CrystalTable, Row
 from eform.errors import InputError
 from eform.io.reader import read_paths

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.folds import Split, group_numbers, whole_groups
 from eform.data.graph_cache import atom_graphs
 from eform.data.sources import DataSet, DataSettings, open_data

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.folds import Split
 from eform.data.table import CrystalTable
 from eform.jobs.pool import chunks, ordered_map

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import toy_rows, write_parquet
 
-from eform.data.cache import cached_folder
+from eform.cache import cached_folder
 from eform.data.graph_cache import GraphCache
 from eform.data.sources import DataSettings, open_data
 from eform.structure.neighbors import GraphSettings
