@@ -60,6 +60,11 @@ def test_the_default_recipe_leaves_fine_tuning_as_the_plain_one_has_it():
     assert settings_of()[0].loss != settings_of("experiment=plain")[0].loss
 
 
+def test_the_long_recipe_changes_three_values_of_the_default():
+    changes = ("members=2", "schedule.length=120", "springs.start=0")
+    assert settings_of("experiment=long") == settings_of(*changes)
+
+
 def test_each_task_and_network_has_a_default_recipe_that_a_named_one_replaces():
     for command, recipe in {
         "data.task=phonons": "small",

@@ -31,7 +31,7 @@ NAMED = {
         FOLDER / "matbench.safetensors",
         (FOLDER / "earlier/matbench_3.safetensors",),
         "formation energies of relaxed crystals; trained from scratch",
-        "MAE 15.3 meV/atom on the test rows of fold 0 of rebuilt Matbench",
+        "MAE 14.1 meV/atom on the test rows of fold 0 of rebuilt Matbench",
         FOLDER / "earlier/matbench_1_and_2.tar.xz",
     ),
     "universal": NamedModel(
