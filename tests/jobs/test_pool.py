@@ -24,6 +24,23 @@ def test_a_death_or_a_hang_costs_its_own_job_alone():
     assert not psutil.pid_exists(last[2])
 
 
+@pytest.mark.filterwarnings("ignore:A worker stopped")
+def test_a_worker_that_is_replaced_as_its_memory_grows_is_set_up_again():
+    def setup():
+        os.environ["SETUPS"] = os.environ.get("SETUPS", "") + "once"
+
+    def work(grows):
+        if grows:
+            os.kept = b"x" * 400_000_000
+            time.sleep(1.2)  # loky looks at its memory once a second
+        return os.environ.get("SETUPS"), os.getpid()
+
+    with Pool(1, setup) as pool:
+        setups, processes = zip(*pool.map(work, [False, True, False, False]), strict=True)
+    assert processes[1] != processes[2]
+    assert setups == ("once",) * 4
+
+
 def test_results_keep_their_order_and_input_is_read_lazily():
     taken = []
 

@@ -17,6 +17,7 @@ MAX_WORKERS = 16
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 RESULTS_AHEAD = 3  # for each worker, in `map`
 START_ALLOWANCE = 5  # times the first worker's start: the others start side by side
+_setups_due: list[Callable[[], Any]] = []  # in a worker
 
 
 class WorkerDied(InputError):
@@ -103,12 +104,11 @@ class Pool:
         if self.setup and not self._start_seconds:
             self._start_first()
         deadline = time.monotonic() + self.timeout
-        if self._idle:
-            future = (worker := self._idle.pop()).submit(work, item)
-        else:
-            future = (worker := self._start()).submit(_set_up_and_run, self.setup, work, item)
+        if not self._idle:
+            self._idle.append(self._start())
             deadline += START_ALLOWANCE * self._start_seconds
-        self._running[future] = _Job(index, worker, deadline)
+        worker = self._idle.pop()
+        self._running[worker.submit(_set_up_and_run, work, item)] = _Job(index, worker, deadline)
 
     def _next_ended(self) -> tuple[int, Any]:
         oldest = min(self._running, key=lambda one: self._running[one].deadline)
@@ -129,7 +129,7 @@ class Pool:
         from joblib.externals.loky import ProcessPoolExecutor
 
         return ProcessPoolExecutor(
-            1, env=self._environment, initializer=_serve, initargs=(os.getpid(),)
+            1, env=self._environment, initializer=_serve, initargs=(os.getpid(), self.setup)
         )
 
     def _start_first(self) -> None:
@@ -137,7 +137,7 @@ class Pool:
         began = time.monotonic()
         self._idle.append(worker := self._start())
         try:
-            worker.submit(_set_up_and_run, self.setup, bool, None).result()
+            worker.submit(_set_up_and_run, bool, None).result()
         except BaseException as error:
             self._idle.pop().shutdown(kill_workers=True)
             if isinstance(error, BrokenExecutor):
@@ -184,7 +184,7 @@ def core_count() -> int:
     return int(cpu_count())
 
 
-def _serve(parent: int) -> None:
+def _serve(parent: int, setup: Callable[[], Any] | None) -> None:
     """Leave Ctrl-C to the parent, and end with it: a killed parent cannot stop its workers."""
 
     def watch() -> None:
@@ -192,12 +192,19 @@ def _serve(parent: int) -> None:
             time.sleep(1)
         os._exit(1)
 
+    if setup:
+        _setups_due.append(setup)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _set_up_and_run(setup: Callable[[], Any] | None, work: Callable[[Any], Any], item: Any) -> Any:
-    if setup:
-        setup()
+def _set_up_and_run(work: Callable[[Any], Any], item: Any) -> Any:
+    """Any job may be a process's first: loky replaces one whose memory has grown by 300 MB.
+
+    The setup runs within a job so that its errors reach the caller.
+    """
+    if _setups_due:
+        _setups_due[0]()
+        _setups_due.clear()
     return work(item)
