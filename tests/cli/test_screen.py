@@ -10,12 +10,14 @@ import pytest
 from ase.build import bulk
 from ase.constraints import FixAtoms
 from screens import REFERENCE, SCREEN
-from support import read_csv, salt, write_parquet
+from support import FROZEN_MODEL, read_csv, salt, write_parquet
 
 import eform
 from eform.io.reader import read_file, read_one
 from eform.potential.uncertainty import probability_within
 
+# KNa3Cl4 lies near the short list's limit, so a later model may leave it out.
+FROZEN_SCREEN = [*SCREEN[:-1], f"--model={FROZEN_MODEL}"]
 RELEASED = [
     *("rank", "source", "formula", "e_form", "hull_distance", "decomposition"),
     *("reference_compounds", "converged", "volume_change", "note"),
@@ -106,7 +108,7 @@ def test_the_short_list_is_written_for_dft_and_no_result_of_dft_is_replaced(comm
     ase.io.write(
         "in.extxyz", [salt(), mixed, mixed.repeat((2, 1, 1)), bulk("NaCl", "zincblende", 4.9)]
     )
-    arguments = ["screen", ".", *SCREEN[2:], "--output=out", "--force"]
+    arguments = ["screen", ".", *FROZEN_SCREEN[2:], "--output=out", "--force"]
     status, out, _ = command(*arguments)
     (listed,) = read_csv("out/short_list.csv")
     assert (status, listed["formula"], out.count("KNa3Cl4")) == (0, "KNa3Cl4", 1)
@@ -123,7 +125,7 @@ def test_the_short_list_is_written_for_dft_and_no_result_of_dft_is_replaced(comm
     assert "holds OUTCAR" in command(*arguments)[2]
     (mine := Path("other/short_list/1_mine")).mkdir(parents=True)
     (mine / "INCAR").touch()
-    assert "INCAR exists" in command(*SCREEN, "--output=other")[2]
+    assert "INCAR exists" in command(*FROZEN_SCREEN, "--output=other")[2]
 
 
 def test_a_second_potential_scores_the_short_list(command):
@@ -131,7 +133,7 @@ def test_a_second_potential_scores_the_short_list(command):
     ase.io.write("in.extxyz", [mixed, salt()])
     assert "takes one of" in command(*SCREEN, "--output=out", "--check=absent")[2]
     assert "takes model=" in command(*SCREEN, "--output=out", "--check", "eform", "modle=a")[2]
-    assert command(*SCREEN, "--output=out", "--check", "eform", "model=universal")[0] == 0
+    assert command(*FROZEN_SCREEN, "--output=out", "--check", "eform", "model=universal")[0] == 0
     known, new = read_csv("out/screen.csv")
     ends = eform.relax([mixed, salt(), bulk("KCl", "rocksalt", 6.3)], "universal").e_form
     expected = ends[0] - 0.75 * ends[1] - 0.25 * ends[2]
