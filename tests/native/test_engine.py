@@ -5,6 +5,7 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,7 +110,12 @@ def test_awkward_cells_agree(settings):
     assert_agreement(random_network(settings), GRAPH, awkward_cells())
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
+@pytest.fixture(params=[*STORED, 0, 1], ids=lambda one: "/".join(Path(str(one)).parts[-4:]))
+def path(request, oldest_models):
+    """Each stored model. Those in the archive go by number, as they have no path until unpacked."""
+    return oldest_models[request.param] if isinstance(request.param, int) else request.param
+
+
 def test_every_stored_model_agrees(path):
     model = load_model(path)
     for network in model.networks:
@@ -245,7 +251,6 @@ def test_bf16_differs_by_its_rounding_alone(settings, with_forces, build):
     assert errors.mean() < 1.5 * of_pytorch.mean()
 
 
-@pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-4:]))
 def test_the_library_reads_every_stored_model_itself(path):
     model, crystals = load_model(path), awkward_cells()
     if not model.target.is_energy:

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -109,7 +108,10 @@ def _files(models: list[NamedModel]) -> Iterator[Path]:
 
 def unpacked(archive: Path) -> list[Path]:
     """The archive's models, as files in the cache."""
-    from eform.cache import cached_folder  # its lock is slow to import, and rarely needed here
+    # Few commands get here, so start-up does not pay for these.
+    import tarfile
+
+    from eform.cache import cached_folder
 
     def unpack(folder: Path) -> None:
         with tarfile.open(archive) as members:
