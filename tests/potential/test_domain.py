@@ -1,12 +1,14 @@
 import warnings
 from dataclasses import replace
 
+import ase.io
 import numpy as np
 import pytest
 from ase.build import bulk, fcc111, molecule, nanotube
 from ase.cluster import FaceCenteredCubic, Icosahedron
+from ase.optimize import BFGS
 from ase.spacegroup import crystal
-from support import random_crystal, random_model, salt
+from support import FIXTURES, random_crystal, random_model, salt
 
 import eform
 from eform.data.folds import split_rows
@@ -83,6 +85,15 @@ def test_a_crushed_bond_is_out_of_domain_at_an_ordinary_volume():
     crushed, sound = eform.load("universal").assess([as_crystal(crushed_lithium()), plutonium])
     assert crushed.notes == (domain.TOO_CLOSE,) and crushed.std >= 0.15
     assert not domain.has_crushed_bond(plutonium) and domain.TOO_CLOSE not in sound.notes
+
+
+def test_a_relaxation_through_ase_that_ends_in_a_false_minimum_gets_a_note():
+    atoms = ase.io.read(FIXTURES / "Li3Pd_false_minimum.extxyz")
+    atoms.rattle(0.02, seed=0)
+    atoms.calc = eform.Calculator()
+    with pytest.warns(eform.OutOfDomainWarning, match=domain.TOO_CLOSE):
+        assert BFGS(atoms, logfile=None).run(fmax=0.1, steps=50)
+    assert atoms.calc.results["notes"] == (domain.TOO_CLOSE,)
 
 
 def test_a_model_that_learnt_crushed_bonds_may_have_them():

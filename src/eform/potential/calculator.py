@@ -25,6 +25,7 @@ LOADING = ("model", "device", "dtype", "engine", "dispersion", "network")
 SETTINGS = (*LOADING, "scale", "compile", "untrained_forces")
 ASE_KEYWORDS = ("restart", "ignore_bad_restart_file", "label", "atoms", "directory")
 EXTRAS = ("std", "energy_std", "notes")
+AT_REST = 0.25  # eV/Å: above the usual ends of a relaxation
 SAME_ZERO = 0.02  # eV/atom
 OTHER_ZERO = (
     "the calculator's energy is {:+.2f} eV/atom from that of eform.predict, as its scale must not "
@@ -217,8 +218,9 @@ class Calculator(calculator.Calculator):
             if volume := crystal.volume:
                 results["stress"] = found.virial.take(VOIGT) / volume
         results.predictor, results.crystal = self.predictor, crystal
-        # A second neighbour search would slow every step of dynamics.
-        results.notes = (*self.predictor.notes(crystal, bonds=False), *self._scale_notes)
+        # A search for crushed bonds would slow dynamics, and only one at rest is a false minimum.
+        is_at_rest = not self._has_forces or np.abs(results["forces"]).max() < AT_REST
+        results.notes = (*self.predictor.notes(crystal, bonds=is_at_rest), *self._scale_notes)
         for note in results.notes:
             warnings.warn(note, OutOfDomainWarning, stacklevel=1)
         return results
